@@ -1,0 +1,1 @@
+"""What goes into a rehearsal: the pin, the ledger and the files that it selects."""

@@ -1,0 +1,87 @@
+"""The `rehearse` command. Each subcommand's module loads only when it is used, which keeps start-up short."""
+
+import importlib
+import sys
+import traceback
+
+import click
+
+from runner.cli.output import say
+from runner.model.errors import Exit, RehearseError
+from runner.model.version import __version__
+
+# Command name: the module in this package that defines it as `<name>_command`.
+COMMANDS = {
+    "demo": "demo",
+    "init": "init",
+    "doctor": "doctor",
+    "plan": "plan",
+    "policy": "policy",
+    "run": "run",
+    "list": "runs",
+    "show": "runs",
+}
+
+
+def _enable_logs(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from runner.model import log
+
+        context.meta["log_json"] = context.meta.get("log_json") or parameter.name == "log_json"
+        log.enable(as_json=context.meta["log_json"])
+
+
+def _log_options() -> list[click.Parameter]:
+    return [
+        click.Option(names, is_flag=True, expose_value=False, callback=_enable_logs, help=text)
+        for names, text in (
+            (["-v", "--verbose"], "Log to standard error."),
+            (["--log-json"], "Log to standard error as JSON Lines."),
+        )
+    ]
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS and cmd_name not in self.commands:
+            command = getattr(importlib.import_module(f"runner.cli.{COMMANDS[cmd_name]}"), f"{cmd_name}_command")
+            command.params += _log_options()
+            self.add_command(command, cmd_name)
+        return self.commands.get(cmd_name)
+
+
+@click.group(cls=_LazyGroup, params=_log_options(), context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="rehearse %(version)s")
+def cli() -> None:
+    """Run a draft on a disposable host made from a pinned commit, and get a receipt for it.
+
+    Start with `rehearse demo`, then `rehearse init FILE` in your own repository.
+    """
+
+
+def report(error: RehearseError) -> None:
+    say(f"error: {error.message}", colour="red", err=True)
+    if error.hint:
+        say(error.hint, err=True)
+
+
+def main() -> None:
+    """Run the command line. A command returns its exit code, or None for success."""
+    try:
+        code = cli.main(prog_name="rehearse", standalone_mode=False)
+    except RehearseError as error:
+        report(error)
+        code = error.exit_code
+    except click.ClickException as error:
+        error.show()
+        code = Exit.BAD_INPUT
+    except click.Abort as abort:
+        code = 128 + getattr(abort.__cause__, "signal", 2)
+    except Exception:
+        say(traceback.format_exc(), err=True)
+        say("error: this is a bug in rehearse. Please report it, with the lines above.", colour="red", err=True)
+        code = Exit.BUG
+    sys.exit(code or 0)

@@ -1,0 +1,1 @@
+"""Disposable hosts, and the link to the worker inside each."""

@@ -1,0 +1,1 @@
+"""Errors, path patterns and the few types that the other packages share."""

@@ -1,0 +1,162 @@
+"""Files that people write: read once, decoded however they were saved, and parsed as YAML or JSON."""
+
+import codecs
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runner.model.errors import InputError
+from runner.model.files import sha256
+
+MAX_BYTES = 16 << 20
+MAX_DEPTH = 64
+MAX_NODES = 500_000
+
+Location = Sequence[str | int]
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str  # what messages call it
+    data: bytes
+    origin: str = "flag"  # "flag", "working tree", "pin", "shipped" or "generated"
+
+    @classmethod
+    def read(cls, path: str | Path, *, origin: str = "flag", limit: int = MAX_BYTES) -> "Document":
+        try:
+            with open(path, "rb") as handle:
+                data = handle.read(limit + 1)
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise InputError(f"cannot read it: {reason}", source=str(path), hint="Check the path.") from None
+        if len(data) > limit:
+            raise InputError(f"it is over {limit >> 20} MiB", source=str(path), hint="Check that it is the right file.")
+        return cls(str(path), data, origin)
+
+    @property
+    def sha256(self) -> str:
+        return sha256(self.data)
+
+    @cached_property
+    def text(self) -> str:
+        """The text, from UTF-8, UTF-16 or UTF-32, with no byte order mark and with LF endings."""
+        encoding = next((name for mark, name in _MARKS if self.data.startswith(mark)), "utf-8-sig")
+        if encoding == "utf-8-sig" and self.data[:2].count(0) == 1:
+            encoding = "utf-16-le" if self.data[0] else "utf-16-be"
+        try:
+            return self.data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        except UnicodeDecodeError as error:
+            line = self.data.count(b"\n", 0, error.start) + 1
+            raise InputError("it is not Unicode text", source=self.name, line=line, hint="Save it as UTF-8.") from None
+
+    def parse(self) -> Any:
+        """Dicts, lists and scalars. In YAML every scalar but null stays text, and in JSON so does a decimal.
+
+        So `3.10` is never 3.1 and `no` is never false: a schema converts what it wants as a number.
+        """
+        if self.name.lower().endswith(".json"):
+            return self._parse_json(self.text)
+        if self.text.lstrip().startswith(("{", "[")):
+            try:
+                return self._parse_json(self.text)
+            except InputError:
+                pass  # YAML's flow style starts the same way
+        return self._parse_yaml(self.text)[0]
+
+    def parse_lines(self) -> Iterator[tuple[int, Any]]:
+        """Each value of a JSON Lines file, with its line number."""
+        for number, line in enumerate(self.text.split("\n"), 1):
+            if line.strip():
+                yield number, self._parse_json(line, line=number)
+
+    def error(self, location: Location, message: str, hint: str | None) -> InputError:
+        """An error that names the line of the value at `location`, a path of keys and indexes."""
+        try:
+            lines = self._parse_yaml(self.text.replace("\t", " "))[1]
+        except InputError:
+            lines = {}
+        nearest = (lines.get(tuple(location[:end])) for end in range(len(location), -1, -1))
+        return InputError(message, hint=hint, source=self.name, line=next(filter(None, nearest), 1))
+
+    def _parse_json(self, text: str, line: int | None = None) -> Any:
+        def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            found: dict[str, Any] = {}
+            for key, value in pairs:
+                if key in found:
+                    raise self._repeated(key, line or self._line_of_repeat())
+                found[key] = value
+            return found
+
+        try:
+            return json.loads(text, object_pairs_hook=unique, parse_float=str, parse_constant=str)
+        except json.JSONDecodeError as error:
+            hint = "JSON needs double quotes, and allows neither comments nor a trailing comma."
+            message = f"invalid JSON at column {error.colno}: {error.msg}"
+            raise InputError(message, source=self.name, line=line or error.lineno, hint=hint) from None
+        except (RecursionError, ValueError):
+            raise self._too_complex(line) from None
+
+    def _line_of_repeat(self) -> int | None:
+        try:
+            self._parse_yaml(self.text.replace("\t", " "))
+        except InputError as error:
+            return error.line
+        return None
+
+    def _parse_yaml(self, text: str) -> tuple[Any, dict[tuple[str | int, ...], int]]:
+        try:
+            depth = 0
+            loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+            for count, event in enumerate(yaml.parse(text, loader)):  # libyaml's composer recurses without a bound
+                depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+                if depth > MAX_DEPTH or count > MAX_NODES:
+                    raise self._too_complex(None)
+            root = yaml.compose(text, loader)
+        except yaml.YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            problem = getattr(error, "problem", None) or str(error).split("\n")[0]
+            hint = "Indent with spaces, and quote a value that starts with * or holds ': '."
+            raise InputError(
+                f"invalid YAML: {problem}", source=self.name, line=mark.line + 1 if mark else None, hint=hint
+            ) from None
+        lines: dict[tuple[str | int, ...], int] = {}
+        return (self._build(root, (), lines) if root else None), lines
+
+    def _build(self, node: yaml.Node, at: tuple[str | int, ...], lines: dict[tuple[str | int, ...], int]) -> Any:
+        line = lines.setdefault(at, node.start_mark.line + 1)
+        if len(at) > MAX_DEPTH or len(lines) > MAX_NODES:  # aliases can multiply, or refer to themselves
+            raise self._too_complex(line)
+        if isinstance(node, yaml.ScalarNode):
+            return None if not node.style and node.value in _NULLS else node.value
+        if isinstance(node, yaml.SequenceNode):
+            return [self._build(item, (*at, index), lines) for index, item in enumerate(node.value)]
+        found: dict[str, Any] = {}
+        for key, value in node.value:
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
+                raise InputError("a key must be plain text", source=self.name, line=line, hint="Quote it.")
+            if key.value in found:
+                raise self._repeated(key.value, line)
+            lines[(*at, key.value)] = line
+            found[key.value] = self._build(value, (*at, key.value), lines)
+        return found
+
+    def _repeated(self, key: str, line: int | None) -> InputError:
+        return InputError(f"the key {key!r} is given twice", source=self.name, line=line, hint="Merge the two.")
+
+    def _too_complex(self, line: int | None) -> InputError:
+        hint = f"Keep it within {MAX_DEPTH} levels and {MAX_NODES:,} values."
+        return InputError("it is too large or too deeply nested", source=self.name, line=line, hint=hint)

@@ -1,0 +1,66 @@
+"""The error tree. Each error says what happened, where, and what to do next."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    PASSED = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    VIOLATION = 3
+    RESIDUE = 4
+    HOST_FAILED = 5
+    STOPPED = 6
+    BUG = 70
+
+
+class RehearseError(Exception):
+    """Base of every error that rehearse raises on purpose."""
+
+    exit_code: int = Exit.BUG
+
+    def __init__(self, message: str, *, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.hint}" if self.hint else self.message
+
+
+class InputError(RehearseError):
+    """A file, flag or argument cannot be used. Nothing ran."""
+
+    exit_code = Exit.BAD_INPUT
+
+    def __init__(
+        self, message: str, *, hint: str | None = None, source: str | None = None, line: int | None = None
+    ) -> None:
+        where = f"{source}:{line}" if source and line else source
+        super().__init__(f"{where}: {message}" if where else message, hint=hint)
+        self.source = source
+        self.line = line
+
+
+class ProtectionError(RehearseError):
+    """The host cannot give a protection that the user has not waived. Nothing ran."""
+
+    exit_code = Exit.BAD_INPUT
+
+
+class HostError(RehearseError):
+    """The host could not be made or reached, died, or sent something invalid."""
+
+    exit_code = Exit.HOST_FAILED
+
+
+class SetupError(RehearseError):
+    """One of the ledger's set-up commands failed, so there is nothing to draft on."""
+
+    exit_code = Exit.FAILED
+
+
+class RecordError(RehearseError):
+    """The run directory or the state directory cannot be written, as on a full disk."""
+
+    exit_code = Exit.HOST_FAILED

@@ -1,0 +1,17 @@
+"""A file as git sees one: a mode and bytes."""
+
+import hashlib
+from dataclasses import dataclass
+
+REGULAR, EXECUTABLE, SYMLINK = 0o100644, 0o100755, 0o120000
+MODES = (REGULAR, EXECUTABLE, SYMLINK)
+
+
+@dataclass(frozen=True)
+class File:
+    mode: int  # one of MODES
+    data: bytes  # for a symlink, its target
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

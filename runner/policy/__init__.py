@@ -1,0 +1,1 @@
+"""Tool rules, and the decision on each call. No I/O."""

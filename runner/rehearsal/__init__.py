@@ -1,0 +1,1 @@
+"""The lifecycle of one rehearsal, and the tools that a draft uses."""

@@ -1,0 +1,1 @@
+"""Leases on hosts, and what is left when a host has gone."""
