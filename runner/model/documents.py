@@ -84,12 +84,19 @@ class Document:
 
     def error(self, location: Location, message: str, hint: str | None) -> InputError:
         """An error that names the line of the value at `location`, a path of keys and indexes."""
+        return InputError(message, hint=hint, source=self.name, line=self.line_of(location))
+
+    def line_of(self, location: Location) -> int:
+        """The line of the value at `location`, or of the nearest one that holds it."""
+        nearest = (self._lines.get(tuple(location[:end])) for end in range(len(location), -1, -1))
+        return next(filter(None, nearest), 1)
+
+    @cached_property
+    def _lines(self) -> dict[tuple[str | int, ...], int]:
         try:
-            lines = self._parse_yaml(self.text.replace("\t", " "))[1]
+            return self._parse_yaml(self.text.replace("\t", " "))[1]
         except InputError:
-            lines = {}
-        nearest = (lines.get(tuple(location[:end])) for end in range(len(location), -1, -1))
-        return InputError(message, hint=hint, source=self.name, line=next(filter(None, nearest), 1))
+            return {}
 
     def _parse_json(self, text: str, line: int | None = None) -> Any:
         def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

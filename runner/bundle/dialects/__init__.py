@@ -1,0 +1,47 @@
+"""The four forms of a ledger. A file's keys, not its name, say which one it is."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from runner.bundle.dialects.assumptions import Assumptions
+from runner.bundle.dialects.native import Common, NativeLedger
+from runner.bundle.dialects.pairing import PairingTranscript
+from runner.bundle.dialects.questions import QuestionLedger
+from runner.model.documents import Document
+from runner.model.schema import validate
+
+DIALECTS: dict[str, type[Common]] = {
+    "native": NativeLedger,
+    "questions": QuestionLedger,
+    "assumptions": Assumptions,
+    "pairing": PairingTranscript,
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    document: Document
+    dialect: str  # a key of DIALECTS
+    model: Common
+
+
+def parse_source(document: Document) -> Source:
+    value = document.parse()
+    if not isinstance(value, dict):
+        found = "the ledger is empty" if value is None else "a ledger is a mapping of keys to values"
+        raise document.error((), found, "Start with a line such as 'write: [src/client.py]', or run `rehearse init`.")
+    dialect = _recognise(value)
+    return Source(document, dialect, validate(DIALECTS[dialect], value, document))
+
+
+def _recognise(value: dict[str, Any]) -> str:
+    if value.keys() & {"pairing_id", "remote_runtime"}:
+        return "questions"
+    if value.keys() & {"session_id", "protected_clone", "rehearsal_host", "keep"}:
+        return "pairing"
+    if "questions" in value:
+        rows = value["questions"] if isinstance(value["questions"], list) else [value["questions"]]
+        return "pairing" if any(isinstance(row, dict) and "names_path" in row for row in rows) else "questions"
+    if value.keys() & {"ticket", "api"} or isinstance(value.get("policy"), dict):
+        return "assumptions"
+    return "native"

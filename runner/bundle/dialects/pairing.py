@@ -1,0 +1,70 @@
+"""`pairing-transcript.json`: questions, dead ends and one keep.
+
+A transcript is loaded while it is still being written, so only what the scope depends on is required here.
+"""
+
+from pydantic import field_validator
+
+from runner.bundle.dialects.native import Common
+from runner.bundle.dialects.terms import PathText, Record, Terms, Text, written
+from runner.model.schema import Many, invalid
+
+
+class Question(Record):
+    id: Text | None = None
+    asked_by: Text | None = None
+    text: Text | None = None
+    names_path: PathText | None = None
+    proving_command: Text | None = None
+
+
+class DeadEnd(Record):
+    id: Text | None = None
+    closes_question: Text | None = None
+    command: Text | None = None
+    exit_code: int | None = None
+    reason: Text | None = None
+    touched_paths: Many[PathText] = []
+    host: Text | None = None
+    run: Text | None = None
+    step: int | None = None
+
+
+class Keep(Record):
+    id: Text | None = None
+    rationale: Text | None = None
+    allowed_paths: Many[PathText]
+    proving_command: Text | None = None
+    answers_question: Text | None = None
+
+    @field_validator("allowed_paths")
+    @classmethod
+    def _not_empty(cls, paths: list[str]) -> list[str]:
+        if not paths:
+            raise invalid("the list is empty", "Name the files that the patch may change.")
+        return paths
+
+
+class PairingTranscript(Common):
+    session_id: Text | None = None
+    protected_clone: Text | None = None
+    rehearsal_host: Text | None = None
+    questions: Many[Question] = []
+    dead_ends: Many[DeadEnd] = []
+    keep: Keep | None = None
+
+    def terms(self) -> Terms:
+        dead_ends = [end.reason for end in self.dead_ends if end.reason]
+        if self.keep is None:
+            asked = [
+                (("questions", index, "names_path"), question.names_path)
+                for index, question in enumerate(self.questions)
+                if question.names_path
+            ]
+            return Terms(write=asked, dead_ends=dead_ends)
+        return Terms(
+            write=written(("keep", "allowed_paths"), self.keep.allowed_paths),
+            prove=[self.keep.proving_command] if self.keep.proving_command else [],
+            dead_ends=dead_ends,
+            facts=[f"The decision kept: {self.keep.rationale}"] if self.keep.rationale else [],
+        )

@@ -1,0 +1,57 @@
+"""`question-ledger.json`: what counts as evidence, what may leave, and when the loop ends."""
+
+from pydantic import field_validator
+
+from runner.bundle.dialects.native import Common
+from runner.bundle.dialects.terms import PathText, Record, Rounds, Terms, Text, written
+from runner.model.schema import Many, invalid
+
+
+class Question(Record):
+    """Its fields, not its id, say which kind of question it is."""
+
+    id: Text | None = None
+    ask: Text | None = None
+    answer: str | None = None
+    status: Text = "open"
+    evidence_cmd: Text | None = None
+    allowed_paths: Many[PathText] | None = None
+    forbidden_paths: Many[PathText] = []
+    max_rounds: Rounds | None = None
+    human_applies_diff: bool | None = None
+
+    @field_validator("allowed_paths")
+    @classmethod
+    def _not_empty(cls, paths: list[str]) -> list[str]:
+        if not paths:
+            raise invalid("the list is empty", "Name the files that a draft may see.")
+        return paths
+
+
+class QuestionLedger(Common):
+    pairing_id: Text
+    questions: Many[Question]
+    dead_ends: Many[Text] = []
+    remote_runtime: Text | None = None
+
+    @field_validator("questions")
+    @classmethod
+    def _says_what_may_leave(cls, questions: list[Question]) -> list[Question]:
+        if not any(question.allowed_paths for question in questions):
+            raise invalid("none has 'allowed_paths'", "Add a question that lists the files that a draft may see.")
+        return questions
+
+    def terms(self) -> Terms:
+        return Terms(
+            write=[
+                path
+                for index, question in enumerate(self.questions)
+                for path in written(("questions", index, "allowed_paths"), question.allowed_paths or ())
+            ],
+            bounds_read=True,
+            forbid=[path for question in self.questions for path in question.forbidden_paths],
+            prove=[question.evidence_cmd for question in self.questions if question.evidence_cmd],
+            caps=[question.max_rounds for question in self.questions if question.max_rounds],
+            dead_ends=self.dead_ends,
+            facts=[f"{q.ask} {q.answer}" for q in self.questions if q.ask and q.answer],
+        )

@@ -1,0 +1,82 @@
+"""What every dialect is made of: checked values, and the terms that a ledger comes down to."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from runner.model.documents import Location
+from runner.model.errors import InputError
+from runner.model.patterns import Pattern
+from runner.model.schema import Schema, invalid
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise invalid("this is a mapping, not text", "Put quotes around text that holds ': '.")
+    if value is None or (isinstance(value, str) and not value.strip()):
+        raise invalid("an entry is empty", "Fill it in or remove it.")
+    if isinstance(value, str) and "\0" in value:
+        raise invalid("it holds a NUL character", "Remove it.")
+    return value.strip() if isinstance(value, str) else value
+
+
+def _path(value: str) -> str:
+    if value.startswith("!"):
+        raise invalid(f"{value!r} is a negation", "List exclusions under 'forbid'. For a name with a '!', write './!'.")
+    try:
+        Pattern.parse(value)
+    except InputError as error:
+        raise invalid(error.message, error.hint) from None
+    return value
+
+
+def _not_boolean(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+PathText = Annotated[Text, AfterValidator(_path)]
+Rounds = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
+Written = Sequence[tuple[Location, str]]  # patterns, each with its place in the document
+
+
+class Record(Schema):
+    """A part of a ledger where people add notes of their own. Only a near miss of a known key is an error."""
+
+    model_config = ConfigDict(extra="allow")
+    closed: ClassVar[bool] = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_misspelling(cls, value: Any) -> Any:
+        for key in value if isinstance(value, dict) else ():
+            if key not in cls.model_fields:
+                for near in difflib.get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0.85):
+                    context = {"key": key, "hint": f"Did you mean '{near}'?"}
+                    raise PydanticCustomError("unknown_key", "unknown key '{key}'", context)
+        return value
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+def written(at: Location, patterns: Sequence[str]) -> Written:
+    return [((*at, index), pattern) for index, pattern in enumerate(patterns)]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a dialect's own keys add to the native ones."""
+
+    write: Written | None = None
+    bounds_read: bool = False  # whether nothing outside `write` may be read either
+    forbid: Sequence[str] = ()
+    prove: Sequence[str] = ()
+    caps: Sequence[int] = ()
+    dead_ends: Sequence[str] = ()
+    facts: Sequence[str] = ()
