@@ -5,13 +5,12 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from runner.bundle.request import Input
 from runner.model.documents import Document
 from runner.model.errors import InputError
 
 POLICY_NAME = "policy.json"
 PROMPT_NAME = "prompt.md"
-
-Input = str | Path | Document
 
 
 def shipped_policies() -> dict[str, Path]:

@@ -1,0 +1,106 @@
+"""Why a path that a ledger or a flag states brings in nothing."""
+
+import difflib
+import os
+import unicodedata
+from collections.abc import Collection, Mapping
+
+from runner.bundle.base import Base, SortedPaths
+from runner.bundle.ledger import Ledger, Stated
+from runner.bundle.patches import parents
+from runner.bundle.repository import Repository
+from runner.bundle.scope import Layer
+from runner.bundle.source import DIRECTORY, SUBMODULE, Source
+from runner.model.errors import InputError
+from runner.model.files import SYMLINK
+from runner.model.patterns import Pattern
+
+_MAX_EXPLAINED = 20
+_MAX_SIBLINGS = 2000  # a search for a near name is slow
+
+
+def explain_unmatched(ledger: Ledger, base: Base, source: Source, repository: Repository) -> list[str]:
+    """Notices. Raise InputError for a path that can only be a mistake, or if there is nothing to work on."""
+    listed, kept_out = set(ledger.scope.prefixes()), dict(base.kept_out)
+    kept_paths = SortedPaths(kept_out)
+    # A pattern that reaches beyond what was listed is narrowed by another, which gets its own check.
+    stated = [s for s in ledger.stated if not listed.isdisjoint((s.pattern.prefix, *parents(s.pattern.prefix), ""))]
+    unmatched = {item.pattern: item for item in stated if _first_match(item.pattern, base.paths) is None}
+    writes = {item.pattern for item in stated if item.key == "write"}
+    tree, notices = _Tree(source), []
+    for pattern, item in list(unmatched.items())[:_MAX_EXPLAINED]:
+        inside = next((above for above in parents(pattern.text) if above in kept_out), None)
+        if path := _first_match(pattern, kept_paths) or inside:
+            cause = f"brings in nothing: {'it' if path == pattern.text else path} is {kept_out[path]}"
+        else:
+            cause = _cause(item, pattern in writes, tree, repository)
+        notices.append(f"{item.where}: {pattern.text} {cause}")
+    if len(unmatched) > _MAX_EXPLAINED:
+        notices.append(f"{len(unmatched) - _MAX_EXPLAINED:,} more stated paths bring in nothing")
+    if not base.paths and not ledger.scope.write:
+        cause = notices[0] if notices else "the stated scopes have no readable file in common"
+        hint = "State committed files, by their paths from the repository's root."
+        raise InputError(f"no file would enter the host: {cause}", hint=hint)
+    return notices
+
+
+def _first_match(pattern: Pattern, paths: SortedPaths) -> str | None:
+    if pattern.literal and pattern.text in paths:
+        return pattern.text
+    layer = Layer((pattern,))
+    # An accent has two spellings, which sort apart.
+    candidates = paths.under(pattern.prefix) if pattern.prefix and pattern.prefix.isascii() else paths
+    return next((path for path in candidates if layer.first(path)), None)
+
+
+def _cause(item: Stated, writable: bool, tree: "_Tree", repository: Repository) -> str:
+    pattern = item.pattern
+    real, mode, rest = tree.follow(pattern.prefix)
+    tail = pattern.text[len(pattern.prefix) :]
+    spelt = "/".join(filter(None, [real, *rest]))
+    if _composed(spelt) != _composed(pattern.prefix):
+        message = f"{pattern.text} differs in letter case from the pin's {real}"
+        raise item.error(message, f"Write it as {spelt}{tail}: git's paths are case-sensitive.")
+    if mode == SYMLINK and (rest or tail):
+        raise item.error(f"{pattern.text} is behind the symlink {real}", "Links are never followed: name the target.")
+    if mode not in (DIRECTORY, SUBMODULE) and (rest or tail):
+        raise item.error(f"{pattern.text} cannot exist: {real} is a file", "Check the path.")
+    if mode != DIRECTORY and not rest:
+        return "is deleted by the given change"
+    if pattern.prefix and repository.subdirectory and not tree.follow(f"{repository.subdirectory}/{pattern.prefix}")[2]:
+        suggestion = f"{repository.subdirectory}/{pattern.text}"
+        return f"matches nothing: paths start at the repository's root. Did you mean {suggestion}?"
+    if rest and repository.root and os.path.lexists(repository.root / pattern.prefix):
+        return "is in the working tree but not in the pin. Commit it, or pass --uncommitted if git does not ignore it."
+    cause = "is not in the pin, so a draft may create it" if writable else "matches nothing in the pin"
+    siblings = tree.names(real) if rest else ()
+    if 0 < len(siblings) <= _MAX_SIBLINGS and (near := difflib.get_close_matches(rest[0], siblings, 1, 0.85)):
+        return f"{cause}. Did you mean {'/'.join(filter(None, [real, near[0], *rest[1:]]))}{tail}?"
+    return cause
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+class _Tree:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._listings: dict[str, Mapping[str, int]] = {}
+
+    def names(self, directory: str) -> Collection[str]:
+        if directory not in self._listings:
+            children = self._source.children([directory])
+            self._listings[directory] = {path.rpartition("/")[2]: mode for path, mode in children.items()}
+        return list(self._listings[directory])
+
+    def follow(self, path: str) -> tuple[str, int, list[str]]:
+        """As much of `path` as exists, in the pin's letter case; its mode; and the segments left over."""
+        real, mode, rest = "", DIRECTORY, path.split("/") if path else []
+        while rest and mode == DIRECTORY:
+            names, wanted = self.names(real), _composed(rest[0]).casefold()
+            name = rest[0] if rest[0] in names else next((n for n in names if _composed(n).casefold() == wanted), None)
+            if name is None:
+                break
+            real, mode, rest = f"{real}/{name}" if real else name, self._listings[real][name], rest[1:]
+        return real, mode, rest

@@ -1,0 +1,107 @@
+"""`rehearse plan`: what would enter a host, what could change there, and what is kept out."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from runner.bundle.request import Request
+from runner.cli.options import bundle_options
+from runner.cli.output import json_option, notice, one_line, print_json, say
+
+if TYPE_CHECKING:
+    from runner.model.documents import Document
+
+SHOWN = 20
+
+
+@click.command("plan")
+@bundle_options
+@click.option("--all", "show_all", is_flag=True, help=f"List every file, not the first {SHOWN} of each kind.")
+@json_option
+def plan_command(request: Request, show_all: bool, as_json: bool) -> None:
+    """Show what would enter a host, what is kept out and why. Nothing runs."""
+    plan = _plan(request)
+    if as_json:
+        print_json(plan)
+        return
+    _print(plan, None if show_all else SHOWN)
+    for text in plan["notices"]:
+        notice(text)
+
+
+def _plan(request: Request) -> dict[str, Any]:
+    from runner.bundle.bundle import open_bundle
+    from runner.policy.load import load_policy
+
+    with open_bundle(request) as bundle:
+        policy, ledger, scope = load_policy(bundle.policy), bundle.ledger, bundle.ledger.scope
+        base = bundle.select(policy.hides)
+        return {
+            "repository": bundle.repository,
+            "git_sha": bundle.sha,
+            "ledgers": [_origin(document) for document in bundle.ledger_documents],
+            "policy": _origin(bundle.policy),
+            "prompt": _origin(bundle.prompt) if bundle.prompt else None,
+            "env": bundle.environment,
+            "read": scope.read,
+            "write": scope.write,
+            "forbid": scope.forbid,
+            "setup": ledger.setup,
+            "prove": ledger.prove,
+            "given": bundle.given_paths,
+            "files": base.paths,
+            "size": base.size,
+            "digest": base.digest,
+            "writable": [path for path in base.paths if scope.why_unwritable(path) is None],
+            "kept_out": [item._asdict() for item in base.kept_out],
+            "notices": [*bundle.notices, *policy.notices, *base.notices],
+        }
+
+
+def _origin(document: "Document") -> dict[str, str]:
+    return {"name": document.name, "origin": document.origin, "sha256": document.sha256}
+
+
+def _print(plan: dict[str, Any], limit: int | None) -> None:
+    def named(*documents: dict[str, str] | None) -> list[str]:
+        return [f"{document['name']} ({document['origin']})" for document in documents if document]
+
+    facts = {
+        "Pin": [f"{plan['git_sha']} in {plan['repository']}"],
+        "Ledger": named(*plan["ledgers"]),
+        "Policy": named(plan["policy"]),
+        "Prompt": named(plan["prompt"]),
+        "Write": [one_line(", ".join(plan["write"]), limit and 200) or "nothing"],
+        "Forbid": [one_line(", ".join(plan["forbid"]), limit and 200)],
+        "Set-up": plan["setup"],
+        "Prove": plan["prove"] or ["nothing, so a run would be unproven"],
+    }
+    for label, values in facts.items():
+        for value in filter(None, values):
+            say(f"{label:<8}{one_line(value)}")
+    writable, given = set(plan["writable"]), set(plan["given"])
+    marked = {path: path + (" (given)" if path in given else "") for path in plan["files"]}
+    count = len(marked)
+    say(
+        f"\n{count:,} {'file' if count == 1 else 'files'} would enter ({_size(plan['size'])}), and no other.", bold=True
+    )
+    _section("Writable", [text for path, text in marked.items() if path in writable], limit)
+    _section("Read-only", [text for path, text in marked.items() if path not in writable], limit)
+    _section("Deleted by the given change", sorted(given - marked.keys()), limit)
+    _section("Kept out", [f"{item['path']}: {item['reason']}" for item in plan["kept_out"]], limit)
+
+
+def _section(title: str, lines: Sequence[str], limit: int | None) -> None:
+    if lines:
+        say(f"\n{title} ({len(lines):,})", bold=True)
+        say("\n".join(f"  {one_line(line)}" for line in lines[:limit]))
+        if limit and len(lines) > limit:
+            say(f"  and {len(lines) - limit:,} more; --all lists them")
+
+
+def _size(size: int) -> str:
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size} B"
