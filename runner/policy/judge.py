@@ -1,0 +1,199 @@
+"""The decision on one tool call. Deny wins, and no match is a denial."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from runner.model.patterns import workspace_path
+from runner.policy.rules import BREAK, UNKNOWN, Policy, first_match
+from runner.policy.shell.model import Command, Script, Variable, Word, Write, excerpt
+
+# None of these names a program, a library or a file to load, or adds options to a command.
+HARMLESS_VARIABLES = frozenset(
+    """CI TZ LANG LANGUAGE LC_ALL LC_COLLATE LC_CTYPE TERM COLUMNS LINES NO_COLOR FORCE_COLOR CLICOLOR PY_COLORS DEBUG
+    PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PYTHONHASHSEED PYTHONIOENCODING PYTHONUTF8 PYTHONFAULTHANDLER
+    PYTEST_DISABLE_PLUGIN_AUTOLOAD NODE_ENV NODE_NO_WARNINGS RUST_BACKTRACE RUST_LOG""".split()  # noqa: SIM905
+)
+# A lower-case name, as in `for f in`, stays inside the shell, except for those that may be exported already.
+_SHELL_ONLY = re.compile(r"(?!npm_|.*_proxy$)[a-z_][a-z0-9_]*")
+# Claude Code admits these only by an exact rule.
+_RUNS_OTHERS = ("watch", "setsid", "ionice", "flock")
+_FIND_ACTION = re.compile(r"-(exec|ok|delete|rm$|fprint|fls|files0-from)")
+
+
+@dataclass(frozen=True)
+class Decision:
+    allowed: bool
+    rule: str | None = None  # the rule that decided; several, joined by ", ", when each admitted a part
+    reason: str | None = None  # for a denial: the part refused, and what would admit it
+
+
+class Judge:
+    """Paths are workspace-relative and normalised. `why_unwritable` gives the ledger's objection to one, if any."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        *,
+        env_names: Iterable[str] = (),
+        why_unwritable: Callable[[str], str | None] = lambda path: None,
+    ) -> None:
+        self._policy = policy
+        self._variables = HARMLESS_VARIABLES | set(env_names)
+        self._why_unwritable = why_unwritable
+        self._any_command = next((rule.text for rule in policy.allow.bash if rule.bare), None)
+        self._no_command = next((rule.text for rule in policy.deny.bash if rule.bare), None)
+
+    def read(self, path: str) -> Decision:
+        if rule := first_match(self._policy.deny.read, path):
+            return _denied_by(rule, f"reading {excerpt(path)}")
+        if rule := first_match(self._policy.allow.read, path):
+            return Decision(True, rule)
+        return _not_allowed(f"reading {excerpt(path)}", f"Read({path or '.'})")
+
+    def search(self) -> Decision:
+        """Glob and Grep. The caller filters what they find with `Policy.may_read`."""
+        for rule in self._policy.deny.read:
+            if rule.pattern is None:
+                return _denied_by(rule.text, "searching")
+        allowed = self._policy.allow.read
+        return Decision(True, allowed[0].text) if allowed else _not_allowed("searching", "Read")
+
+    def edit(self, path: str) -> Decision:
+        return self._edit(path, f"editing {excerpt(path)}")
+
+    def bash(self, command: str) -> Decision:
+        if self._no_command:
+            return _denied_by(self._no_command, "running commands")
+        if self._any_command and not self._policy.deny.bash:
+            return Decision(True, self._any_command)
+
+        from runner.policy.shell.script import read_script  # tree-sitter loads only for a policy that needs it
+
+        for rule in self._policy.deny.bash:
+            if rule.compound and rule.matches(" ".join(command.split())):
+                return _denied_by(rule.text, excerpt(command))
+        script = read_script(command)
+        if denial := self._denial(script):
+            return denial
+        if self._any_command:
+            return Decision(True, self._any_command)
+        used: dict[str, None] = {}
+        for decision in self._parts(script):
+            if not decision.allowed:
+                return decision
+            if decision.rule:
+                used[decision.rule] = None
+        return Decision(True, ", ".join(used) or None)
+
+    def _edit(self, path: str, action: str) -> Decision:
+        if rule := first_match(self._policy.deny.edit, path) or self._policy.hides(path):
+            return _denied_by(rule, action)
+        if objection := self._why_unwritable(path):
+            return Decision(False, None, f"the ledger refuses {action}: {objection}")
+        if rule := first_match(self._policy.allow.edit, path):
+            return Decision(True, rule)
+        return _not_allowed(action, f"Edit({path or '.'})")
+
+    def _denial(self, script: Script) -> Decision | None:
+        rules = [rule for rule in self._policy.deny.bash if not rule.compound]
+        for command in script.commands if rules else ():
+            line = _line(command.words)
+            by_name = line[line.partition(BREAK)[0].rfind("/") + 1 :]
+            lines = {line, by_name, _line(command.assignments + command.words)}
+            for rule in rules:
+                if any(map(rule.matches, lines)):
+                    return _denied_by(rule.text, excerpt(command.source))
+                if rule.could_match(line) or rule.could_match(by_name):
+                    reason = f"{excerpt(command.source)} could expand to what {rule.text} denies; spell its words out"
+                    return Decision(False, rule.text, reason)
+        if script.doubts:
+            remedy = "Write it more plainly; only bare Bash, with no Bash rule in 'deny', would admit it"
+            return Decision(False, None, f"the command cannot be judged: {script.doubts[0]}. {remedy}")
+        return None
+
+    def _parts(self, script: Script) -> Iterator[Decision]:
+        for command in script.commands:
+            yield self._command(command)
+        for variable in script.variables:
+            yield self._variable(variable)
+        for write in script.writes:
+            yield from self._write(write)
+
+    def _command(self, command: Command) -> Decision:
+        rules = self._policy.allow.bash
+        exact_only = self._policy.dialect == "claude-code" and _needs_exact_rule(command)
+        if exact_only:
+            rules = tuple(rule for rule in rules if rule.exact)
+        for assignment in command.assignments:
+            name = assignment.known.partition("=")[0].removesuffix("+")
+            if name not in self._variables:
+                line = _line(command.assignments + command.words)
+                for rule in rules:
+                    if "=" in rule.forms[0][0].partition(BREAK)[0] and rule.matches(line):
+                        return Decision(True, rule.text)
+                return self._variable(Variable(name, exported=True))
+        if command.transparent:
+            return Decision(True)
+        line = _line(command.words)
+        for rule in rules:
+            if rule.matches(line):
+                return Decision(True, rule.text)
+        return _not_allowed(excerpt(command.source), self._rule_for(command, exact_only))
+
+    def _rule_for(self, command: Command, exact_only: bool) -> str:
+        known = []
+        for word in command.words:
+            if word.value is None or "*" in word.value or not word.value.isprintable():
+                break
+            known.append(word.value)
+        if exact_only:
+            return f"Bash({shlex.join(known)})" if len(known) == len(command.words) else "Bash"
+        # The program and what looks like its subcommand: `git status`, `python -m pytest`, `npm run build`.
+        length = 3 if known[1:2] in (["-m"], ["run"]) else 2
+        if length == 2 and not re.fullmatch(r"[a-z][\w./-]{0,60}", "".join(known[1:2])):
+            length = 1
+        wildcard = " *" if self._policy.dialect == "claude-code" else ""
+        return f"Bash({shlex.join(known[:length])}{wildcard})" if known else "Bash"
+
+    def _variable(self, variable: Variable) -> Decision:
+        if variable.name in self._variables or (not variable.exported and _SHELL_ONLY.fullmatch(variable.name)):
+            return Decision(True)
+        remedy = "naming it in the ledger's 'env' would admit it, as would bare Bash"
+        return Decision(False, None, f"no rule allows setting {excerpt(variable.name)}; {remedy}")
+
+    def _write(self, write: Write) -> Iterator[Decision]:
+        action = f"the redirect {excerpt(write.source)}"
+        if write.paths is None:
+            yield _not_allowed(f"{action}, whose file is not known before it runs", "bare Bash")
+        for absolute in write.paths or ():
+            path = workspace_path(absolute)
+            if path is not None:
+                doubt = " (a cd before it may fail or be skipped)" if len(write.paths or ()) > 1 else ""
+                yield self._edit(path, f"{action} to {excerpt(path)}{doubt}")
+            elif not absolute.startswith("/tmp/"):
+                yield _not_allowed(f"{action}, which is outside the workspace and /tmp", "bare Bash")
+            elif denying := [rule for rule in self._policy.deny.edit if rule.pattern is None]:
+                yield _denied_by(denying[0].text, action)
+            else:
+                allowing = self._policy.allow.edit
+                yield Decision(True, allowing[0].text) if allowing else _not_allowed(action, "Edit")
+
+
+def _line(words: Sequence[Word]) -> str:
+    return BREAK.join([word.known if word.complete else word.known + UNKNOWN for word in words])
+
+
+def _needs_exact_rule(command: Command) -> bool:
+    if command.words[0].known == "find":
+        return any(not word.complete or _FIND_ACTION.match(word.known) for word in command.words)
+    return command.words[0].known in _RUNS_OTHERS
+
+
+def _denied_by(rule: str, action: str) -> Decision:
+    return Decision(False, rule, f"{rule} denies {action}; only removing that rule would admit it")
+
+
+def _not_allowed(action: str, rule: str) -> Decision:
+    return Decision(False, None, f"no rule allows {action}; {rule} in the policy's 'allow' would admit it")

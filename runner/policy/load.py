@@ -1,0 +1,122 @@
+"""A policy file, in rehearse's format or as Claude Code settings, made into a Policy."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from runner.model.documents import Document
+from runner.model.errors import InputError
+from runner.model.limits import Limits
+from runner.model.schema import Many, Schema, suggest, validate
+from runner.policy.claude_code import NotConvertedError, convert
+from runner.policy.rules import CommandRule, PathRule, Policy, Rules
+from runner.policy.syntax import Rule, host_entry, limit, native_rule
+
+
+class _Network(Schema):
+    allow: Many[str] = Field(default_factory=list)
+    setup: Many[str] = Field(default_factory=list)
+
+
+class _Native(Schema):
+    description: str = ""
+    allow: Many[str] = Field(default_factory=list)
+    deny: Many[str] = Field(default_factory=list)
+    network: _Network | None = None
+    limits: dict[str, Any] = Field(default_factory=dict)
+
+
+class _Permissions(Schema):
+    model_config = ConfigDict(extra="allow")
+    closed = False
+
+    allow: Many[str] = Field(default_factory=list)
+    ask: Many[str] = Field(default_factory=list)
+    deny: Many[str] = Field(default_factory=list)
+
+
+def load_policy(document: Document) -> Policy:
+    """Raise InputError, with the line, for the first fault."""
+    value = document.parse()
+    if value is None:
+        raise document.error((), "the policy is empty", 'Start from {"allow": ["Read", "Edit", "Bash"]}.')
+    if isinstance(value, dict) and "permissions" in value:
+        return _from_claude_code(value, document)
+    return _from_native(validate(_Native, value, document), document)
+
+
+def _from_native(written: _Native, document: Document) -> Policy:
+    def rules(key: str) -> Iterator[Rule]:
+        for index, text in enumerate(getattr(written, key)):
+            with _located(document, key, index):
+                yield native_rule(text.strip(), denies=key == "deny")
+
+    def hosts(key: str) -> Iterator[str]:
+        for index, text in enumerate(getattr(written.network, key, ())):
+            with _located(document, "network", key, index):
+                yield host_entry(text)
+
+    known = [field.name for field in fields(Limits)]
+    limits: dict[str, Any] = {}
+    for name, value in written.limits.items():
+        with _located(document, "limits", name):
+            if name not in known:
+                raise InputError(f"unknown key {name!r} in 'limits'", hint=suggest(name, known))
+            if value is not None:
+                limits[name] = limit(name, value)
+    return Policy(
+        allow=_by_tool(list(rules("allow"))),
+        deny=_by_tool(list(rules("deny"))),
+        limits=Limits(**limits),
+        network_allow=tuple(dict.fromkeys(hosts("allow"))),
+        network_setup=tuple(dict.fromkeys(hosts("setup"))),
+    )
+
+
+def _from_claude_code(settings: dict[str, Any], document: Document) -> Policy:
+    for key in ("allow", "deny", "network", "limits"):
+        if key in settings:
+            hint = "Use one format: Claude Code's 'permissions', or 'allow', 'deny', 'network' and 'limits'."
+            raise document.error((key,), f"'{key}' cannot stand beside 'permissions'", hint)
+    written = settings["permissions"]
+    permissions = validate(_Permissions, {} if written is None else written, document, ("permissions",))
+    allowed: list[Rule] = []
+    denied: list[Rule] = []
+    skipped: dict[str, list[str]] = {}
+    for key, rules in (("allow", allowed), ("deny", denied), ("ask", denied)):
+        for index, text in enumerate(getattr(permissions, key)):
+            with _located(document, "permissions", key, index):
+                try:
+                    rules += convert(text.strip(), denies=key != "allow")
+                except NotConvertedError as reason:
+                    skipped.setdefault(f"ignored in '{key}', as {reason}", []).append(text)
+
+    allow = _by_tool(allowed)
+    notices = [f"{reason}: {', '.join(texts)}" for reason, texts in skipped.items()]
+    unused = [f"permissions.{key}" for key in permissions.model_extra or ()]
+    unused += [key for key in ("hooks", "sandbox", "env") if settings.get(key)]
+    if unused:
+        notices.append(f"not applied: {', '.join(unused)}")
+    if permissions.ask:
+        notices.append("there is nobody to ask, so the rules in 'ask' deny")
+    if not allow.read:
+        notices.append("no rule allows Read, which needs one here; add \"Read\" to 'allow'")
+    return Policy(allow, _by_tool(denied), "claude-code", notices=tuple(f"{document.name}: {n}" for n in notices))
+
+
+def _by_tool(rules: Sequence[Rule]) -> Rules:
+    def paths(wanted: str) -> tuple[PathRule, ...]:
+        return tuple(rule for tool, rule in rules if tool == wanted and isinstance(rule, PathRule))
+
+    return Rules(paths("Read"), paths("Edit"), tuple(rule for _, rule in rules if isinstance(rule, CommandRule)))
+
+
+@contextmanager
+def _located(document: Document, *location: str | int) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise document.error(location, error.message, error.hint) from None

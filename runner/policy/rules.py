@@ -1,0 +1,122 @@
+"""A loaded policy, and what each of its rules matches."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from runner.model.limits import Limits
+from runner.model.patterns import Pattern
+
+# A command is matched as one string. Neither mark can be in a rule, so only a `*` can stand for UNKNOWN.
+BREAK = "\0"  # between words, so that a quoted space is not a boundary
+UNKNOWN = "\1"  # the rest of a word whose value is known only when the command runs
+
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
+
+
+@dataclass(frozen=True)
+class PathRule:
+    text: str  # as written
+    pattern: Pattern | None = None  # None for the bare tool
+
+    def matches(self, path: str) -> bool:
+        return self.pattern is None or self.pattern.matches(path)
+
+
+@dataclass(frozen=True)
+class CommandRule:
+    text: str  # as written
+    forms: tuple[tuple[str, ...], ...] = ()  # alternatives, each the text around its wildcards; none for bare `Bash`
+    compound: bool = False  # it holds shell operators, so it is compared with the whole command's text
+
+    @classmethod
+    def parse(cls, text: str, command: str, *, exact: bool) -> "CommandRule":
+        """`exact` is whether a rule with no wildcard refuses further words. Raise ValueError for an open quote."""
+        command = command.strip()
+        if command.endswith(":*"):
+            command = command[:-2].rstrip() + " *"
+        if command.strip() == "*":
+            return cls(text)
+        if re.search(r"[|&;<>()`\n]", _QUOTED.sub("", command)):
+            return cls(text, (tuple(" ".join(command.split()).split("*")),), compound=True)
+        joined = BREAK.join(shlex.split(command))
+        if "*" not in joined and not exact:
+            joined += BREAK + "*"
+        forms = [tuple(joined.split("*"))]
+        if joined.endswith(BREAK + "*") and joined.count("*") == 1:
+            forms.append((joined[:-2],))
+        return cls(text, tuple(forms))
+
+    @property
+    def bare(self) -> bool:
+        return not self.forms
+
+    @property
+    def exact(self) -> bool:
+        return len(self.forms) == 1 and len(self.forms[0]) == 1
+
+    def matches(self, line: str) -> bool:
+        """Whether it matches whatever the unknown parts turn out to be."""
+        return any(_fits(pieces, line) for pieces in self.forms)
+
+    def could_match(self, line: str) -> bool:
+        """Whether the words before the first unknown part leave a match possible."""
+        known, unknown, _ = line.partition(UNKNOWN)
+        return bool(unknown) and any(
+            (first + BREAK).startswith(known) or (bool(rest) and known.startswith(first)) for first, *rest in self.forms
+        )
+
+
+def _fits(pieces: tuple[str, ...], line: str) -> bool:
+    if len(pieces) == 1:
+        return line == pieces[0]
+    at, end = len(pieces[0]), len(line) - len(pieces[-1])
+    if at > end or not line.startswith(pieces[0]) or not line.endswith(pieces[-1]):
+        return False
+    for piece in pieces[1:-1]:
+        found = line.find(piece, at, end)
+        if found < 0:
+            return False
+        at = found + len(piece)
+    return True
+
+
+def first_match(rules: Iterable[PathRule], path: str) -> str | None:
+    return next((rule.text for rule in rules if rule.matches(path)), None)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """One list of a policy, `allow` or `deny`, by tool."""
+
+    read: tuple[PathRule, ...] = ()
+    edit: tuple[PathRule, ...] = ()
+    bash: tuple[CommandRule, ...] = ()
+
+
+@dataclass(frozen=True)
+class Policy:
+    allow: Rules = field(default_factory=Rules)
+    deny: Rules = field(default_factory=Rules)
+    dialect: str = "rehearse"  # or "claude-code"
+    limits: Limits = field(default_factory=Limits)
+    network_allow: tuple[str, ...] = ()
+    network_setup: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+
+    def hides(self, path: str) -> str | None:
+        """The denying `Read(glob)` rule that keeps this file out of the host."""
+        for rule in self.deny.read:
+            if rule.pattern and rule.pattern.matches(path):
+                return rule.text
+        return None
+
+    def may_read(self, path: str) -> bool:
+        return not first_match(self.deny.read, path) and bool(first_match(self.allow.read, path))
+
+    def may_change(self, path: str) -> bool:
+        """Whether a change that a command made may stand. A hidden file cannot be replaced by a new one."""
+        if first_match(self.deny.edit, path) or self.hides(path):
+            return False
+        return not self.allow.edit or bool(first_match(self.allow.edit, path))
