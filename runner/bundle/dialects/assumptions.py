@@ -1,5 +1,8 @@
 """`assumptions.yml`: the facts that a draft may rely on, and the gaps that it may not fill."""
 
+# pydantic copies a default, so a list is safe as one.
+# ruff: noqa: RUF012
+
 import json
 from typing import Any, Literal
 

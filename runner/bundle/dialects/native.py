@@ -1,5 +1,8 @@
 """`ledger.yaml`. The other dialects may carry its keys as well."""
 
+# pydantic copies a default, so a list is safe as one.
+# ruff: noqa: RUF012
+
 import re
 from typing import Annotated, Any
 

@@ -3,6 +3,9 @@
 A transcript is loaded while it is still being written, so only what the scope depends on is required here.
 """
 
+# pydantic copies a default, so a list is safe as one.
+# ruff: noqa: RUF012
+
 from pydantic import field_validator
 
 from runner.bundle.dialects.native import Common
@@ -61,7 +64,7 @@ class PairingTranscript(Common):
                 for index, question in enumerate(self.questions)
                 if question.names_path
             ]
-            return Terms(write=asked, dead_ends=dead_ends)
+            return Terms(write=asked or None, dead_ends=dead_ends)
         return Terms(
             write=written(("keep", "allowed_paths"), self.keep.allowed_paths),
             prove=[self.keep.proving_command] if self.keep.proving_command else [],

@@ -1,5 +1,8 @@
 """`question-ledger.json`: what counts as evidence, what may leave, and when the loop ends."""
 
+# pydantic copies a default, so a list is safe as one.
+# ruff: noqa: RUF012
+
 from pydantic import field_validator
 
 from runner.bundle.dialects.native import Common

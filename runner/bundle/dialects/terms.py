@@ -55,7 +55,7 @@ class Record(Schema):
     def _no_misspelling(cls, value: Any) -> Any:
         for key in value if isinstance(value, dict) else ():
             if key not in cls.model_fields:
-                for near in difflib.get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0.85):
+                for near in difflib.get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0.87):
                     context = {"key": key, "hint": f"Did you mean '{near}'?"}
                     raise PydanticCustomError("unknown_key", "unknown key '{key}'", context)
         return value
