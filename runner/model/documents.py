@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -94,9 +95,14 @@ class Document:
     @cached_property
     def _lines(self) -> dict[tuple[str | int, ...], int]:
         try:
-            return self._parse_yaml(self.text.replace("\t", " "))[1]
+            return self._parse_yaml(self._as_yaml)[1]
         except InputError:
             return {}
+
+    @property
+    def _as_yaml(self) -> str:
+        """The same lines, less the tabs and the surrogate pairs that JSON allows and YAML does not."""
+        return re.sub(r"(?i)\\ud[89a-f]", r"\\u00", self.text.replace("\t", " "))
 
     def _parse_json(self, text: str, line: int | None = None) -> Any:
         def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -118,7 +124,7 @@ class Document:
 
     def _line_of_repeat(self) -> int | None:
         try:
-            self._parse_yaml(self.text.replace("\t", " "))
+            self._parse_yaml(self._as_yaml)
         except InputError as error:
             return error.line
         return None
