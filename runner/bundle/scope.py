@@ -17,8 +17,8 @@ CACHES = (
 )
 _CACHE = re.compile("(?:^|/)(?:" + "|".join(re.escape(name).replace(r"\*", "[^/]*") for name in CACHES) + ")(?:/|$)")
 # The spellings that macOS or Windows would take for `.git` when the patch is applied.
-_GIT = re.compile(r"(?:^|/)(?:\.git|git~1)[. ]*(?:/|\Z)", re.IGNORECASE)
-_NOT_RELATIVE = re.compile(r"(?:^|/)\.{0,2}(?:/|\Z)|\0")
+_GIT = re.compile(r"/(?:\.git|git~1)[. ]*/", re.IGNORECASE)
+_NOT_RELATIVE = re.compile(r"/\.{0,2}/")
 
 
 def _composed(text: str) -> str:
@@ -129,9 +129,10 @@ class Scope:
         return sorted(prefix for prefix in found if not any(above in found for above in _above(prefix)))
 
     def _why_barred(self, path: str) -> str | None:
-        if _NOT_RELATIVE.search(path):
+        enclosed = f"/{path}/"
+        if "\0" in path or _NOT_RELATIVE.search(enclosed):
             return "not the path of a file in the repository"
-        if _GIT.search(path):
+        if _GIT.search(enclosed):
             return "git's own data"
         if pattern := self.forbidden.first(path):
             return f"forbidden by '{spell(pattern)}'"

@@ -47,11 +47,18 @@ class Pattern:
             segments[-1] = "*"
         return ("**", *segments) if self.anywhere else tuple(segments)
 
+    @cached_property
+    def _fixed_text(self) -> str:
+        """Text that every match holds, which rules most paths out cheaply."""
+        return max(re.split("[*/]", self.text), key=len)
+
     def matches(self, path: str) -> bool:
         """Whether the pattern names `path`, or a directory above it."""
         if self.literal:
             return path == self.text or path.startswith(self.text + "/")
-        return any(True for _ in self._ends(path.split("/")))
+        if self.text == "**":
+            return True
+        return self._fixed_text in path and any(True for _ in self._ends(path.split("/")))
 
     def names(self, path: str) -> bool:
         """Whether the pattern names `path` itself, as a shell's glob would."""

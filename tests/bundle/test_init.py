@@ -31,11 +31,14 @@ PYTHON = {
     "tests/test_other.py": "import shop.other\ndef test_other():\n    assert False\n",
 }
 NODE = {
-    "package.json": '{"name": "app", "type": "module", "scripts": {"test": "node --test"}}',
+    "package.json": (
+        '{"name": "app", "type": "module", "devDependencies": {"tsd": "1"}, "scripts": {"test": "node --test"}}'
+    ),
     ".nvmrc": "v20.11.0",
     "src/a.js": "export { n } from '../shared/n.js';",
     "shared/n.js": "export const n = 1;",
     "site/index.js": "",
+    "src/types.test-d.ts": "import 'tsd';",
     "test/sum.test.js": (
         "import test from 'node:test'; import assert from 'node:assert'; import { n } from '../src/a.js';\n"
         "test('n', () => assert.equal(n, 1));"
@@ -127,7 +130,8 @@ def test_node(tmp_path):
 @pytest.mark.parametrize(
     ("scripts", "runner"),
     [
-        ({"test": "eslint . && jest --ci"}, "npm test --"),
+        ({"test": "tsc && jest --ci"}, "npm test --"),
+        ({"test": "pnpm lint && jest --ci"}, "npx --no-install jest --ci"),
         ({"test": "npm run lint && npm run unit", "unit": "mocha -r ./site/index"}, "npm run unit --"),
         ({}, "npx --no-install vitest run"),
     ],

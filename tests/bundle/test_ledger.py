@@ -70,7 +70,8 @@ def test_a_file_saved_on_windows(encoding):
         ("read: a\nenv: {A: [b]}", 2, "string"),
         ("read: a\nruntime: {language: node, version: '>=18'}", 2, "not a version"),
         ("read: a\nruntime: {language: node, major: 18, version: 20}", 2, "disagree"),
-        ('{"read": "a",\n"prove": "\\ud800"}', 2, "unicode"),
+        ('{"read": "a",\n"prove": "\\ud800"}', 2, "not text"),
+        ('{"read": "a",\n"env": {"A": "\\u0000"}}', 2, "not text"),
         ("task: a", None, "'read' or 'write'"),
     ],
 )

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
-from runner.bundle.dialects.terms import PathText, Rounds, Terms, Text
+from runner.bundle.dialects.terms import FreeText, PathText, Rounds, Terms, Text
 from runner.model.schema import Many, Schema, invalid
 
 _LANGUAGES = {"nodejs": "node", "node.js": "node", "python3": "python", "cpython": "python"}
@@ -23,11 +23,9 @@ def _variables(value: Any) -> Any:
             raise invalid("a variable is given twice", "Keep one.")
     if not isinstance(value, dict):
         return value
-    for name, item in value.items():
+    for name in value:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise invalid(f"{name!r} is not a variable's name", "Write NAME: value, with letters, digits and _.")
-        if isinstance(item, str) and "\0" in item:
-            raise invalid(f"{name} holds a NUL character", "Remove it.")
     return {
         name: "" if item is None else str(item).lower() if isinstance(item, bool) else item
         for name, item in value.items()
@@ -79,7 +77,7 @@ class Intersection(Schema):
 
 
 class Common(Schema):
-    task: str | None = None
+    task: FreeText | None = None
     read: Many[PathText] | None = None
     write: Many[PathText] | None = None
     forbid: Many[PathText] = []
@@ -87,7 +85,7 @@ class Common(Schema):
     protect: Many[PathText] = []
     allow_secret_shaped: Many[PathText] | None = None
     intersect: Intersection | None = None
-    env: Annotated[dict[str, str], BeforeValidator(_variables)] = {}
+    env: Annotated[dict[str, FreeText], BeforeValidator(_variables)] = {}
     setup: Many[Text] = []
     prove: Many[Text] = []
     max_rounds: Rounds | None = None

@@ -6,7 +6,7 @@
 from pydantic import field_validator
 
 from runner.bundle.dialects.native import Common
-from runner.bundle.dialects.terms import PathText, Record, Rounds, Terms, Text, written
+from runner.bundle.dialects.terms import FreeText, PathText, Record, Rounds, Terms, Text, written
 from runner.model.schema import Many, invalid
 
 
@@ -15,7 +15,7 @@ class Question(Record):
 
     id: Text | None = None
     ask: Text | None = None
-    answer: str | None = None
+    answer: FreeText | None = None
     status: Text = "open"
     evidence_cmd: Text | None = None
     allowed_paths: Many[PathText] | None = None

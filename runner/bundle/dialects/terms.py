@@ -1,6 +1,7 @@
 """What every dialect is made of: checked values, and the terms that a ledger comes down to."""
 
 import difflib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
@@ -14,13 +15,18 @@ from runner.model.patterns import Pattern
 from runner.model.schema import Schema, invalid
 
 
+def _usable(text: str) -> str:
+    """JSON can spell characters that no command line or UTF-8 file can hold."""
+    if found := re.search("[\0\ud800-\udfff]", text):
+        raise invalid(f"it holds {found[0]!a}, which is not text", "Remove it.")
+    return text
+
+
 def _text(value: Any) -> Any:
     if isinstance(value, dict):
         raise invalid("this is a mapping, not text", "Put quotes around text that holds ': '.")
     if value is None or (isinstance(value, str) and not value.strip()):
         raise invalid("an entry is empty", "Fill it in or remove it.")
-    if isinstance(value, str) and "\0" in value:
-        raise invalid("it holds a NUL character", "Remove it.")
     return value.strip() if isinstance(value, str) else value
 
 
@@ -38,7 +44,8 @@ def _not_boolean(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-Text = Annotated[str, BeforeValidator(_text)]
+FreeText = Annotated[str, AfterValidator(_usable)]  # may be empty
+Text = Annotated[FreeText, BeforeValidator(_text)]
 PathText = Annotated[Text, AfterValidator(_path)]
 Rounds = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Written = Sequence[tuple[Location, str]]  # patterns, each with its place in the document

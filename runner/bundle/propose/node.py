@@ -28,6 +28,8 @@ _IMPORT = re.compile(r"""\b(?:from|import|require|mock|requireActual)\s{0,20}\(?
 # Test runners that take files as arguments, with the words that make each run once.
 _RUNNERS = {"vitest": ["run"], "jest": [], "mocha": [], "ava": [], "tape": [], "tap": [], "jasmine": [], "borp": []}
 _RUNS_TESTS = re.compile(rf"(?:^|[\s/])(?:(?:{'|'.join(_RUNNERS)})|(?:node|tsx)\s(?:.*\s)?--test)(?:\s|$)")
+# A linter wants the whole tree and proves nothing, so the runner that follows one is started by itself.
+_AFTER_LINT = re.compile(rf"(?:(?=[^&]*lint)[^&]*&&)+ *((?:{'|'.join(_RUNNERS)})(?: [\w=.:/-]+)*)")
 
 
 def find_suite(tree: Tree, project: str, targets: Sequence[str]) -> Suite:
@@ -95,6 +97,8 @@ class _Project:
 
     def _runner(self, script: str | None, tests: list[str]) -> tuple[list[str], bool]:
         """The words that start the tests, and whether files may follow them."""
+        if script and (after_lint := _AFTER_LINT.fullmatch(self.scripts[script])):
+            return ["npx", "--no-install", *after_lint[1].split()], True
         if script and not re.fullmatch(r"node --test(?: [^-\s&|;]\S*)*", self.scripts[script]):
             return (["npm", "test"] if script == "test" else ["npm", "run", script]), True
         imported = {name for test in tests for name in _IMPORT.findall(self.tree.text(test))}
@@ -111,8 +115,8 @@ class _Project:
         declared = self._dependencies()
         if suite.runner[0] != "node":
             return bool(declared)
-        code = (path for unit in suite.read for path in self.tree.under(unit) if path.endswith(SUFFIXES))
-        imported = (name for path in code if ".config." not in path for name in _IMPORT.findall(self.tree.text(path)))
+        loaded = closure(self.tree, suite.tests, self._imports)
+        imported = (name for path in loaded for name in _IMPORT.findall(self.tree.text(path)))
         return any(_package_name(name) in declared for name in imported)
 
     def _is_own_test(self, path: str) -> bool:
