@@ -1,0 +1,110 @@
+"""The worker's event loop, and its end of the stream. Both end the host when the controller is gone."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+from collections import deque
+from typing import Callable
+
+from runner.worker.frames import CHUNK, Header, Unpacker, pack
+
+
+class Hangup(BaseException):
+    """The controller has left or gone silent, or the host has expired."""
+
+
+class Channel:
+    def __init__(self, incoming: int, outgoing: int, silence: float, lifetime: float) -> None:
+        self._incoming, self._outgoing = incoming, outgoing
+        os.set_blocking(outgoing, False)
+        self._silence = silence
+        self._heard = self._spoke = time.monotonic()
+        self._expires = self._heard + lifetime
+        self._unpacker = Unpacker()
+        self._undispatched = False
+        self._requests: deque[tuple[Header, bytes]] = deque()
+        self._poll = select.poll()
+        self._callbacks: dict[int, Callable[[int], None]] = {}
+        # Frames that are acted on at once, even in the middle of a request.
+        self.signals: dict[str, Callable[[Header, bytes], None]] = {"ping": lambda header, payload: None}
+        self.watch(incoming, self._receive)
+
+    def watch(self, fd: int, callback: Callable[[int], None], events: int = select.POLLIN) -> None:
+        self._callbacks[fd] = callback
+        self._poll.register(fd, events)
+
+    def forget(self, fd: int) -> None:
+        if self._callbacks.pop(fd, None):
+            self._poll.unregister(fd)
+
+    def next_request(self) -> tuple[Header, bytes]:
+        while not self._requests:
+            self.turn(self._silence)
+        return self._requests.popleft()
+
+    def turn(self, timeout: float) -> None:
+        """Wait for events, for `timeout` seconds at most, and handle them."""
+        if self._undispatched:
+            self._dispatch()
+            timeout = 0
+        for fd, _ in self._poll.poll(max(0, min(timeout, self._silence / 6)) * 1000):
+            if fd in self._callbacks:
+                self._callbacks[fd](fd)
+        now = time.monotonic()
+        if now - self._heard > self._silence or now > self._expires:
+            raise Hangup
+
+    def reassure(self) -> None:
+        """Tell a waiting controller that the request is still being worked on."""
+        if time.monotonic() - self._spoke > self._silence / 6:
+            self.send({"event": "ping"})
+
+    def send(self, header: Header, payload: bytes = b"") -> None:
+        self.write(pack(header, payload))
+
+    def write(self, data: bytes) -> None:
+        view = memoryview(data)
+        while view:
+            try:
+                view = view[os.write(self._outgoing, view) :]
+            except BlockingIOError:
+                self._wait_for_room()
+            except OSError:
+                raise Hangup from None
+        self._spoke = time.monotonic()
+
+    def _wait_for_room(self) -> None:
+        """Keep reading meanwhile: the controller may itself be waiting to write."""
+        readable, writable, _ = select.select([self._incoming], [self._outgoing], [], self._silence)
+        if not (readable or writable) or time.monotonic() > self._expires:
+            raise Hangup
+        if readable:
+            self._read()
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self._incoming, CHUNK >> 3)
+        except BlockingIOError:
+            return
+        except OSError:
+            raise Hangup from None
+        if not data:
+            raise Hangup
+        self._heard = time.monotonic()
+        self._unpacker.feed(data)
+        self._undispatched = True
+
+    def _receive(self, fd: int) -> None:
+        if not self._undispatched:  # otherwise a write in this turn has read already, and reading again could block
+            self._read()
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        self._undispatched = False
+        for header, payload in iter(self._unpacker.next, None):
+            if "op" in header:
+                self._requests.append((header, payload))
+            elif header["signal"] in self.signals:
+                self.signals[header["signal"]](header, payload)

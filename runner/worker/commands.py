@@ -1,0 +1,173 @@
+"""Running one command: its output, its time limit and its exit status."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+
+from runner.worker import processes
+from runner.worker.channel import Channel
+from runner.worker.frames import CHUNK, Header
+
+_LIVE_AFTER = 0.05  # seconds; a quick command's output travels with its result instead
+_LONGEST_ARGUMENT = 120_000  # the kernel refuses an argument over 128 KiB
+_PIPE_READS = 17  # enough to empty a pipe of the largest usual size
+
+
+class _Capture:
+    """One of a command's streams. The first half of the limit is passed on, and the last half is held back."""
+
+    def __init__(self, limit: int) -> None:
+        self._head_room, self._tail_room = limit - limit // 2, limit // 2
+        self.head, self.tail = bytearray(), bytearray()
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        room = max(0, self._head_room - self.size)
+        self.size += len(data)
+        self.head += data[:room]
+        if len(data) > room:
+            self.tail += data[room:]
+            del self.tail[: max(0, len(self.tail) - self._tail_room)]
+
+
+class Commands:
+    def __init__(self, channel: Channel, shell: str, temporary: str) -> None:
+        self._channel, self._shell, self._temporary = channel, shell, temporary
+        self._null = os.open(os.devnull, os.O_RDONLY)
+        self._captures: dict[int, _Capture] = {}
+        self._tag = 1 << 40
+        self._pid = 0
+        self._status: int | None = None
+        self._cancelled = False
+        woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        channel.watch(woken, self._reap)
+        channel.signals["cancel"] = self._cancel
+
+    def run(self, command: str, env: dict[str, str], timeout: float, limit: int) -> tuple[Header, bytes]:
+        """Wait for the process, not for its pipes: a background child keeps those open."""
+        started = time.monotonic()
+        streams = _Capture(limit), _Capture(limit)
+        self._status, self._cancelled = None, False
+        script = f"{self._temporary}/.rehearse-command" if len(command) > _LONGEST_ARGUMENT // 4 else None
+        try:
+            self._spawn(command, script, env, streams)
+        except OSError as error:
+            streams[1].add(f"rehearse: cannot start the command: {error.strerror}\n".encode())
+            self._status = 126 << 8
+        timed_out = not self._wait(started + timeout, streams) and not self._cancelled
+        if self._status is None:
+            self._kill()
+        self._drain()
+        if script:
+            with contextlib.suppress(OSError):
+                os.unlink(script)
+        status = signal.SIGKILL if self._status is None else self._status
+        rest = [bytes(stream.head + stream.tail) for stream in streams]
+        for number in (0, 1):
+            while len(rest[number]) > CHUNK:
+                self._channel.send({"event": "output", "stream": number}, rest[number][:CHUNK])
+                rest[number] = rest[number][CHUNK:]
+        result = {
+            "exit_code": os.WEXITSTATUS(status) if os.WIFEXITED(status) else None,
+            "signal": os.WTERMSIG(status) if os.WIFSIGNALED(status) else None,
+            "timed_out": timed_out,
+            "sizes": [stream.size for stream in streams],
+            "split": len(rest[0]),
+        }
+        return result, b"".join(rest)
+
+    def _spawn(self, command: str, script: str | None, env: dict[str, str], streams: tuple[_Capture, ...]) -> None:
+        data = command.encode("utf-8", "surrogateescape")
+        if script and len(data) > _LONGEST_ARGUMENT:
+            with open(script, "wb") as handle:
+                handle.write(data)
+            data = os.fsencode(f'eval "$(cat "{script}")"')
+        self._tag += 1
+        processes.set_tag(self._tag)
+        pipes = [os.pipe() for _ in streams]
+        try:
+            self._pid = os.posix_spawn(
+                self._shell,
+                (os.path.basename(self._shell), "-c", "--", data),
+                env,
+                file_actions=[
+                    (os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate((self._null, pipes[0][1], pipes[1][1]))
+                ],
+                setsid=True,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, and children would inherit that
+            )
+        finally:
+            for (reading, writing), stream in zip(pipes, streams):
+                os.close(writing)
+                os.set_blocking(reading, False)
+                self._captures[reading] = stream
+                self._channel.watch(reading, self._on_output)
+
+    def _wait(self, deadline: float, streams: tuple[_Capture, ...]) -> bool:
+        flushed = time.monotonic()
+        while self._status is None:
+            now = time.monotonic()
+            if now >= deadline or self._cancelled:
+                return False
+            if now - flushed >= _LIVE_AFTER:
+                flushed = now
+                for number, stream in enumerate(streams):
+                    while stream.head:
+                        self._channel.send({"event": "output", "stream": number}, bytes(stream.head[:CHUNK]))
+                        del stream.head[:CHUNK]
+                self._channel.reassure()
+            self._channel.turn(min(deadline - now, _LIVE_AFTER))
+        return True
+
+    def _kill(self) -> None:
+        """End this step's processes, and spare a server that an earlier step started."""
+
+        def find() -> set[int]:
+            tagged = {pid for pid in processes.own() if pid == self._pid or processes.tag_of(pid) == self._tag}
+            return tagged | processes.descendants(tagged, processes.parents())
+
+        processes.kill_all(find)
+        self._reap()
+
+    def _drain(self) -> None:
+        """Take what the command wrote. What its background children write later is read and dropped."""
+        for fd in list(self._captures):
+            for _ in range(_PIPE_READS):
+                if not self._read(fd):
+                    break
+        self._captures.clear()
+
+    def _on_output(self, fd: int) -> None:
+        self._read(fd)
+
+    def _read(self, fd: int) -> bool:
+        try:
+            data = os.read(fd, 1 << 16)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._channel.forget(fd)
+            self._captures.pop(fd, None)
+            os.close(fd)
+        elif fd in self._captures:
+            self._captures[fd].add(data)
+        return bool(data)
+
+    def _reap(self, woken: int | None = None) -> None:
+        with contextlib.suppress(BlockingIOError, ChildProcessError):
+            if woken is not None:
+                os.read(woken, 4096)
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if not pid:
+                    break
+                if pid == self._pid:
+                    self._status = status
+
+    def _cancel(self, header: Header, payload: bytes) -> None:
+        self._cancelled = True

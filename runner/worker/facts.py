@@ -1,0 +1,104 @@
+"""What the host really is, looked at from inside before any command runs. The controller judges it."""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+
+from runner.worker import processes
+from runner.worker.frames import Header
+
+
+def namespace(kind: str) -> str | None:
+    try:
+        return os.readlink(f"/proc/self/ns/{kind}")
+    except OSError:
+        return None
+
+
+def which(name: str, path: str) -> str | None:
+    candidates = (os.path.join(directory, name) for directory in path.split(":") if directory)
+    return next((found for found in candidates if os.path.isfile(found) and os.access(found, os.X_OK)), None)
+
+
+def probe(canaries: list[str], outside_network: str | None) -> Header:
+    status = dict(line.split(":", 1) for line in _lines("self/status"))
+    routed = {line.split()[0] for line in _lines("net/route")[1:]} | {
+        line.split()[-1] for line in _lines("net/if_inet6")
+    }
+    addressed = {line.split()[-1] for line in _lines("net/fib_trie") if "|--" in line}
+    return {
+        "first_process": os.getpid() == 1 and not processes.own(),
+        "interfaces": sorted(routed - {"lo"} | {address for address in addressed if not address.startswith("127.")}),
+        "network_is_shared": outside_network is not None and namespace("net") == outside_network,
+        "read_only_root": bool(os.statvfs("/").f_flag & os.ST_RDONLY),
+        "visible": [path for path in canaries if os.path.lexists(path)],
+        "privileged": bool(int(status["CapEff"], 16)) or status.get("NoNewPrivs", "").strip() != "1",
+        "uid": os.getuid(),
+        "worker_python": sys.version.split()[0],
+    }
+
+
+def _lines(name: str) -> list[str]:
+    return processes.read(*name.split("/")).decode("utf-8", "replace").splitlines()
+
+
+def describe(path: str) -> Header:
+    """The environment manifest: the system, and the runtimes and package managers that commands will find."""
+    system = os.uname()
+    found = {"os": system.sysname.lower(), "arch": system.machine, "kernel": system.release}
+    release = _values("/etc/os-release", "=")
+    if "ID" in release:
+        found["distribution"] = f"{release['ID']} {release.get('VERSION_ID', '')}".strip()
+    python, node = which("python", path) or which("python3", path), which("node", path)
+    versions = {"python": python and _python_version(python), "node": node and _node_version(node)}
+    managers = [name for name in ("pip", "uv", "poetry", "npm", "pnpm", "yarn") if which(name, path)]
+    return {
+        **found,
+        **{name: version for name, version in versions.items() if version},
+        "package_managers": " ".join(managers),
+    }
+
+
+def _python_version(program: str) -> str | None:
+    if os.path.realpath(program) == os.path.realpath(sys.executable):
+        return sys.version.split()[0]
+    return _ask_version(program)
+
+
+def _node_version(program: str) -> str | None:
+    """From its headers where they are installed: starting Node takes as long as starting the host."""
+    prefix = os.path.dirname(os.path.dirname(os.path.realpath(program)))
+    defined = _values(f"{prefix}/include/node/node_version.h", " ", "#define NODE_")
+    parts = [defined.get(f"{part}_VERSION", "") for part in ("MAJOR", "MINOR", "PATCH")]
+    return ".".join(parts) if all(parts) else _ask_version(program)
+
+
+def _ask_version(program: str) -> str | None:
+    import subprocess
+
+    try:
+        done = subprocess.run([program, "--version"], capture_output=True, timeout=20, cwd="/", check=True)
+        return (done.stdout or done.stderr).decode().split()[-1].lstrip("v")
+    except (OSError, ValueError, IndexError, subprocess.SubprocessError):
+        return None
+
+
+def _values(file: str, separator: str, prefix: str = "") -> dict[str, str]:
+    try:
+        with open(file, encoding="utf-8", errors="replace") as handle:
+            pairs = [line[len(prefix) :].partition(separator) for line in handle if line.startswith(prefix)]
+    except OSError:
+        return {}
+    return {key: value.strip().strip('"') for key, _, value in pairs}
+
+
+def site_directories(path: str, user_base: str | None = None) -> list[str]:
+    """Where the first Python on `path` keeps installed packages."""
+    python = which("python", path) or which("python3", path)
+    if not python:
+        return []
+    prefix = os.path.dirname(os.path.realpath(os.path.dirname(python)))
+    prefixes = [prefix, *(["/usr/local"] if prefix == "/usr" else []), *([user_base] if user_base else [])]
+    return [found for root in prefixes for found in glob.glob(f"{glob.escape(root)}/lib/python3*/*-packages")]

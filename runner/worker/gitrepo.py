@@ -1,0 +1,172 @@
+"""The workspace's one-commit git repository, written directly: a host need not have git, and no other object exists.
+
+The formats are those of gitformat-pack(5) and gitformat-index(5), version 2 of each.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import struct
+import zlib
+from hashlib import sha1
+from typing import Iterable
+
+from runner.worker.frames import CHUNK
+
+_KINDS = {b"commit": 1, b"tree": 2, b"blob": 3}
+_PERSON = b"rehearse <rehearse@invalid> 946684800 +0000"
+_CONFIG = (
+    "[core]\n\trepositoryformatversion = 0\n[user]\n\tname = rehearse\n\temail = rehearse@invalid\n[gc]\n\tauto = 0\n"
+)
+_PACK = ".git/objects/pack/pack-base"
+_INDEX_ENTRY = struct.Struct(">10I20sH")
+_WORD = 0xFFFFFFFF
+
+
+class GitRepository:
+    def __init__(self) -> None:
+        for directory in ("objects/pack", "refs/heads", "refs/tags", "info"):
+            os.makedirs(f".git/{directory}")
+        self._pack = open(f"{_PACK}.pack", "w+b", buffering=CHUNK)  # noqa: SIM115 (closed by commit)
+        self._offset = self._pack.write(bytes(12))
+        self._objects: dict[bytes, tuple[int, int]] = {}  # id: checksum, offset
+        self._files: list[tuple[bytes, int, bytes, os.stat_result]] = []
+
+    def add(self, path: str, mode: int, status: os.stat_result, data: bytes | None) -> None:
+        """Without `data`, the file is read back in parts."""
+        if data is None:
+            with open(path, "rb") as handle:
+                name = self._store_large(status.st_size, iter(lambda: handle.read(CHUNK), b""))
+        else:
+            name = self._store(b"blob", data)
+        self._files.append((os.fsencode(path), mode, name, status))
+
+    def commit(self) -> None:
+        self._files.sort(key=lambda file: file[0])
+        tree = self._store_trees().hex().encode()
+        commit = self._store(b"commit", b"tree %s\nauthor %s\ncommitter %s\n\nBase\n" % (tree, _PERSON, _PERSON))
+        for name, data in (
+            (f"{_PACK}.idx", self._pack_index(self._close_pack())),
+            (".git/index", self._index()),
+            (".git/HEAD", b"ref: refs/heads/main\n"),
+            (".git/refs/heads/main", commit.hex().encode() + b"\n"),
+            (".git/config", _CONFIG.encode()),
+            (".git/info/attributes", b"* -text -filter -ident -working-tree-encoding\n"),  # the files are the blobs
+        ):
+            with open(name, "wb") as handle:
+                handle.write(data)
+
+    def _store(self, kind: bytes, data: bytes) -> bytes:
+        name = sha1(b"%s %d\0%s" % (kind, len(data), data)).digest()
+        if name not in self._objects:
+            entry = _entry_header(kind, len(data)) + _deflate(data)
+            self._objects[name] = zlib.crc32(entry), self._offset
+            self._offset += self._pack.write(entry)
+        return name
+
+    def _store_large(self, size: int, chunks: Iterable[bytes]) -> bytes:
+        digest, deflater, checksum = sha1(b"blob %d\0" % size), zlib.compressobj(1), 0
+
+        def pieces() -> Iterable[bytes]:
+            yield _entry_header(b"blob", size)
+            for chunk in chunks:
+                digest.update(chunk)
+                yield deflater.compress(chunk)
+            yield deflater.flush()
+
+        for piece in pieces():
+            checksum = zlib.crc32(piece, checksum)
+            self._pack.write(piece)
+        if digest.digest() in self._objects:
+            self._pack.truncate(self._pack.seek(self._offset))
+        self._objects.setdefault(digest.digest(), (checksum, self._offset))
+        self._offset = self._pack.tell()
+        return digest.digest()
+
+    def _store_trees(self) -> bytes:
+        """Paths in byte order are in git's tree order too, so one pass with a stack of open directories does it."""
+        stack: list[tuple[bytes, list[bytes]]] = [(b"", [])]
+
+        def close() -> None:
+            prefix, entries = stack.pop()
+            name = prefix[len(stack[-1][0]) : -1]
+            stack[-1][1].append(b"40000 %s\0%s" % (name, self._store(b"tree", b"".join(entries))))
+
+        for path, mode, blob, _ in self._files:
+            while not path.startswith(stack[-1][0]):
+                close()
+            *directories, name = path[len(stack[-1][0]) :].split(b"/")
+            for directory in directories:
+                stack.append((stack[-1][0] + directory + b"/", []))
+            stack[-1][1].append(b"%o %s\0%s" % (mode, name, blob))
+        while len(stack) > 1:
+            close()
+        return self._store(b"tree", b"".join(stack[0][1]))
+
+    def _close_pack(self) -> bytes:
+        with self._pack as pack:
+            pack.seek(0)
+            pack.write(b"PACK" + struct.pack(">II", 2, len(self._objects)))
+            pack.seek(0)
+            digest = sha1()
+            for chunk in iter(lambda: pack.read(CHUNK), b""):
+                digest.update(chunk)
+            pack.write(digest.digest())
+        return digest.digest()
+
+    def _pack_index(self, pack_digest: bytes) -> bytes:
+        names = sorted(self._objects)
+        counts = [0] * 256
+        offsets: list[int] = []
+        far: list[int] = []
+        for name in names:
+            counts[name[0]] += 1
+            offset = self._objects[name][1]
+            offsets.append(offset if offset < 1 << 31 else 1 << 31 | len(far))
+            far += [offset] * (offset >= 1 << 31)
+        words = f">{len(names)}I"
+        return _sealed(
+            b"\xfftOc" + struct.pack(">257I", 2, *itertools.accumulate(counts)),
+            *names,
+            struct.pack(words, *(self._objects[name][0] for name in names)),
+            struct.pack(words, *offsets),
+            struct.pack(f">{len(far)}Q", *far),
+            pack_digest,
+        )
+
+    def _index(self) -> bytes:
+        entries = [b"DIRC" + struct.pack(">II", 2, len(self._files))]
+        for path, mode, blob, status in self._files:
+            times = (*divmod(status.st_ctime_ns, 10**9), *divmod(status.st_mtime_ns, 10**9))
+            where = (status.st_dev & _WORD, status.st_ino & _WORD, mode, status.st_uid, status.st_gid)
+            entry = _INDEX_ENTRY.pack(*times, *where, status.st_size & _WORD, blob, min(len(path), 0xFFF)) + path
+            entries.append(entry + bytes(8 - len(entry) % 8))
+        return _sealed(*entries)
+
+
+def _entry_header(kind: bytes, size: int) -> bytes:
+    header = [_KINDS[kind] << 4 | size & 15]
+    size >>= 4
+    while size:
+        header[-1] |= 0x80
+        header.append(size & 0x7F)
+        size >>= 7
+    return bytes(header)
+
+
+def _deflate(data: bytes) -> bytes:
+    """Starting zlib costs more than a small file's bytes are worth, so such a file is one stored block."""
+    size = len(data)
+    if size > 0x3FFF:
+        return zlib.compress(data, 1)
+    return b"\x78\x01\x01%s%s%s" % (
+        struct.pack("<HH", size, size ^ 0xFFFF),
+        data,
+        zlib.adler32(data).to_bytes(4, "big"),
+    )
+
+
+def _sealed(*parts: bytes) -> bytes:
+    data = b"".join(parts)
+    return data + sha1(data).digest()

@@ -1,0 +1,161 @@
+"""The keeper stays outside a host that is made on a plain machine, local or over SSH. It starts the worker in the
+best sandbox that the machine permits, hands it the stream, and cleans up when it ends, controller or no controller."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+from runner.worker import boot, cgroups, processes, sandbox, syscalls
+from runner.worker.facts import namespace, which
+from runner.worker.frames import Header, pack
+from runner.worker.toolchain import Toolchain
+
+_START_WITHIN = 60
+_PROTECTIONS = {"filesystem", "network", "processes"}
+
+
+def main(config: Header, sources: dict[str, str]) -> None:
+    if sys.platform != "linux":
+        sys.exit(f"a rehearsal host must run Linux, not {sys.platform}")
+    syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        signal.signal(number, _leave)
+    keeper = Keeper(config, sources)
+    try:
+        keeper.keep()
+    finally:
+        keeper.clean_up()
+    os._exit(0)
+
+
+def _leave(number: int, frame: object) -> None:
+    raise SystemExit(128 + number)
+
+
+class Keeper:
+    def __init__(self, config: Header, sources: dict[str, str]) -> None:
+        self._config, self._sources = config, sources
+        self._label = sys.argv[-1]
+        self._toolchain = Toolchain(config.get("clone"), config.get("private", []))
+        self._stream = [os.dup(0), os.dup(1)]
+        self._directory: str | None = None
+        self._refusal = "bubblewrap (bwrap) is not installed"
+        self._group = cgroups.Group(self._label, config["memory"], config["pids"])
+
+    def keep(self) -> None:
+        child = self._start_sandboxed()
+        if child is None and set(self._config["waived"]) >= _PROTECTIONS:
+            child = self._start_plain()
+        if child is None:
+            os.write(1, self._config["marker"].encode() + pack({"no_sandbox": self._refusal}))
+            return
+        assert child.stderr is not None
+        said = _read_to_end(child.stderr.fileno(), self._config["lifetime"] + 5)
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            os.write(2, said)
+            if child.wait(5) in (-signal.SIGKILL, 128 + signal.SIGKILL):
+                os.write(2, b"the worker was killed, as happens when the host runs out of memory\n")
+
+    def clean_up(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, signal.SIG_IGN)
+        self._end_children()
+        self._group.remove()
+        if self._directory:
+            from runner.worker import tree
+
+            tree.remove(self._directory)
+
+    def _end_children(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(-1, os.WNOHANG)  # raises when there is no child, which is the usual case
+            processes.kill_all(processes.own)
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+    def _start_sandboxed(self) -> subprocess.Popen[bytes] | None:
+        program = which("bwrap", os.environ.get("PATH", "/usr/bin"))
+        if not program:
+            return None
+        canaries = self._toolchain.canaries()
+        for plan in sandbox.plans(self._config["waived"]):
+            files: list[int] = []
+            prefix = [program, *sandbox.arguments(plan, self._toolchain, self._config, files), "--"]
+            counted = bool(plan.become or os.getuid())  # the kernel exempts root from RLIMIT_NPROC
+            child = self._start(prefix, files, counted, places=sandbox.PLACES, become=plan.become, canaries=canaries)
+            if child:
+                return child
+        return None
+
+    def _start_plain(self) -> subprocess.Popen[bytes] | None:
+        directory = os.path.join(os.path.realpath(os.environ.get("TMPDIR") or "/tmp"), self._label)
+        os.mkdir(directory, 0o700)
+        self._directory = directory
+        places = {name: os.path.join(directory, name) for name in sandbox.PLACES}
+        for place in places.values():
+            os.mkdir(place)
+        return self._start([], [], False, places=places, canaries=[directory], shared_home=self._toolchain.home)
+
+    def _start(
+        self, prefix: list[str], files: list[int], counted: bool, **settings: object
+    ) -> subprocess.Popen[bytes] | None:
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                child = subprocess.Popen(
+                    [*prefix, self._toolchain.python, *boot.FLAGS, self._label],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.PIPE,
+                    env={"LANG": "C.UTF-8"},
+                    pass_fds=[*self._stream, *files],
+                    preexec_fn=self._group.join,
+                )
+            for fd in files:
+                os.close(fd)
+            with contextlib.suppress(OSError):
+                ours.settimeout(_START_WITHIN)
+                ours.sendall(boot.first_line(self._sources, "serve", self._worker_config(child.pid, counted, settings)))
+                if ours.recv(1):
+                    return child
+        assert child.stderr is not None
+        said = _read_to_end(child.stderr.fileno(), 2).decode("utf-8", "replace").strip()
+        self._refusal = said.splitlines()[-1] if said else "the sandbox ended without a word"
+        self._end_children()
+        return None
+
+    def _worker_config(self, pid: int, counted: bool, settings: Header) -> Header:
+        config, grouped = self._config, self._group.limiting(pid)
+        limits = {"memory": "cgroup", "pids": "cgroup"}
+        rlimits = {}
+        if "memory" not in grouped:
+            limits["memory"], rlimits["RLIMIT_DATA"] = "rlimit", config["memory"]  # RLIMIT_AS would crash Node
+        if "pids" not in grouped:
+            limits["pids"] = "rlimit" if counted else "none"
+            rlimits.update({"RLIMIT_NPROC": config["pids"]} if counted else {})
+        return {
+            **{name: config[name] for name in ("marker", "silence", "lifetime")},
+            "stream": self._stream,
+            "env": self._toolchain.env,
+            "rlimits": rlimits,
+            "outside_network": namespace("net"),
+            "report": {"limits": limits},
+            **settings,
+        }
+
+
+def _read_to_end(fd: int, seconds: float) -> bytes:
+    deadline, said = time.monotonic() + seconds, b""
+    while select.select([fd], [], [], max(0, deadline - time.monotonic()))[0] and time.monotonic() < deadline:
+        data = os.read(fd, 4096)
+        if not data:
+            break
+        said = (said + data)[-4096:]
+    return said

@@ -1,0 +1,104 @@
+"""The arguments that make bubblewrap build a host."""
+
+from __future__ import annotations
+
+import glob
+import os
+from typing import NamedTuple
+
+from runner.worker.frames import Header
+from runner.worker.toolchain import SYSTEM, Toolchain, is_under
+
+PLACES = {"workspace": "/workspace", "home": "/home/rehearse", "tmp": "/tmp"}
+
+# The rest of /etc stays out: pip.conf, npmrc and gitconfig often hold credentials.
+_ETC = (
+    *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "localtime", "os-release", "debian_version"),
+    *("mime.types", "protocols", "services", "terminfo", "fonts", "python3*", "java*", "crypto-policies"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust"),
+)
+_SETTINGS = ("pip.conf", ".condarc", "condarc", "etc/npmrc", "etc/pip.conf")
+_FIRST_SPARE_USER, _SPARE_USERS = 60706, 478  # a range that neither the distributions nor systemd hand out
+
+
+class Plan(NamedTuple):
+    """One way to ask for a sandbox. Machines differ in which they permit."""
+
+    become: int | None  # root has no need of a user namespace: the worker becomes this unused user instead
+    close_network: bool
+
+
+def plans(waived: list[str]) -> list[Plan]:
+    spare = _FIRST_SPARE_USER + int.from_bytes(os.urandom(2), "big") % _SPARE_USERS
+    users = [spare, None] if os.getuid() == 0 else [None]
+    return [Plan(user, closed) for closed in ([True, False] if "network" in waived else [True]) for user in users]
+
+
+def arguments(plan: Plan, toolchain: Toolchain, config: Header, files: list[int]) -> list[str]:
+    """Descriptors that bubblewrap must inherit are added to `files`."""
+    words = ["--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--hostname", "rehearse"]
+    words += ["--as-pid-1", "--new-session", "--cap-drop", "ALL", *["--unshare-net"] * plan.close_network]
+    if plan.become:
+        words += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID", "--cap-add", "CAP_CHOWN"]
+    else:
+        words += ["--unshare-user"]
+    words += ["--proc", "/proc", "--dev", "/dev"]
+    for directory in SYSTEM:
+        if os.path.islink(directory):
+            words += ["--symlink", os.readlink(directory), directory]
+        elif os.path.isdir(directory):
+            words += _bind(directory, directory)
+    for place in (*PLACES.values(), "/dev/shm"):
+        permissions = "0755" if place in (PLACES["workspace"], PLACES["home"]) else "1777"
+        words += [*_parents(place), "--perms", permissions, "--size", str(config["memory"]), "--tmpfs", place]
+    words += ["--dir", "/var", "--symlink", "/tmp", "/var/tmp"]
+    for path in (found for name in _ETC for found in glob.glob(f"/etc/{name}") if os.path.exists(found)):
+        words += _bind(path, path)
+    for name, text in _identity(plan.become or os.getuid(), plan.become or os.getgid()).items():
+        reading, writing = os.pipe()
+        os.write(writing, text.encode())
+        os.close(writing)
+        files.append(reading)
+        words += ["--perms", "0644", "--file", str(reading), f"/etc/{name}"]
+    return [*words, *_toolchain(toolchain, config), "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
+
+
+def _toolchain(toolchain: Toolchain, config: Header) -> list[str]:
+    """Mounts and masks, outermost first, so that a virtualenv shows inside a hidden clone."""
+    shown = {**{directory: directory for directory in SYSTEM if not os.path.islink(directory)}, **toolchain.mounts}
+    steps = {inside: _bind(source, inside) for inside, source in toolchain.mounts.items()}
+    masks = []
+    for inside, source in {**shown, "/usr/local": "/usr/local"}.items():
+        for private in toolchain.private:
+            if private != source and is_under(private, source) and os.path.isdir(private):
+                masks.append(inside + private[len(source) :])
+                steps[masks[-1]] = ["--tmpfs", masks[-1]]
+        for name in _SETTINGS:
+            if os.path.isfile(f"{source}/{name}") and not os.path.islink(f"{source}/{name}"):
+                steps[f"{inside}/{name}"] = ["--dev-bind", os.devnull, f"{inside}/{name}"]
+    clone = config.get("clone")
+    if clone and not is_under(clone, PLACES["workspace"]) and toolchain.installs_in_place(clone):
+        for name in config["top_level"]:  # the editable install then leads to the workspace
+            steps.setdefault(
+                f"{clone}/{name}", [*_parents(f"{clone}/{name}"), "--symlink", f"/workspace/{name}", f"{clone}/{name}"]
+            )
+    words = [word for inside in sorted(steps) for word in steps[inside]]
+    return words + [word for mask in masks for word in ("--remount-ro", mask)]
+
+
+def _bind(source: str, inside: str) -> list[str]:
+    return [*_parents(inside), "--ro-bind", source, inside]
+
+
+def _parents(path: str) -> list[str]:
+    """Left to itself, bubblewrap makes a mount point's parents private to the user who starts it."""
+    return ["--dir", os.path.dirname(path)] if path.count("/") > 1 else []
+
+
+def _identity(user: int, group: int) -> dict[str, str]:
+    return {
+        "passwd": f"rehearse:x:{user}:{group}::{PLACES['home']}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+        "group": f"rehearse:x:{group}:\nnogroup:x:65534:\n",
+        "hosts": "127.0.0.1 localhost rehearse\n::1 localhost\n",
+        "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+    }

@@ -1,0 +1,130 @@
+"""The worker: it answers the controller's requests, one at a time, until the controller is gone."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+from typing import Any, Callable
+
+from runner.worker import facts, processes, syscalls
+from runner.worker.channel import Channel, Hangup
+from runner.worker.commands import Commands
+from runner.worker.frames import Header
+from runner.worker.inventory import Inventory
+from runner.worker.label import VARIABLE
+from runner.worker.workspace import Workspace
+
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def main(config: Header, sources: dict[str, str]) -> None:
+    places = config["places"]
+    _confine(config)
+    incoming, outgoing = (os.dup(fd) for fd in config.get("stream", (0, 1)))
+    for fd in config.get("stream", ()):
+        os.close(fd)
+    channel = Channel(incoming, outgoing, config["silence"], config["lifetime"])
+    worker = Worker(channel, config)
+    if "stream" in config:
+        os.write(0, b"+")  # the keeper now knows that this sandbox works
+    for fd in (0, 1):
+        os.dup2(os.open(os.devnull, os.O_RDWR), fd)
+    try:
+        channel.write(config["marker"].encode())
+        probed = facts.probe(config.get("canaries", []), config.get("outside_network"))
+        manifest = facts.describe(worker.env["PATH"])
+        channel.send({"facts": probed, "manifest": manifest, "places": places, **config.get("report", {})})
+        worker.serve()
+    except Hangup:
+        pass
+    finally:
+        if os.getpid() != 1:  # the kernel does it for PID 1
+            processes.kill_all(processes.own)
+    os._exit(0)
+
+
+def _confine(config: Header) -> None:
+    user = config.get("become")
+    if user:
+        for place in config["places"].values():
+            os.chown(place, user, user)
+        os.setgroups([])
+        os.setresgid(user, user, user)
+        os.setresuid(user, user, user)
+        os.listdir(os.path.dirname(os.__file__))  # the interpreter must still be readable
+    for name, value in config.get("rlimits", {}).items():
+        hard = resource.getrlimit(getattr(resource, name))[1]
+        resource.setrlimit(getattr(resource, name), (value if hard < 0 else min(value, hard),) * 2)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    syscalls.leave_session_keyring()
+    syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
+    syscalls.prctl(syscalls.PR_SET_DUMPABLE, 0)  # or a command could write frames through /proc/1/fd
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)  # PID 1 does not receive what it has no handler for
+    os.umask(0o022)
+
+
+class Worker:
+    def __init__(self, channel: Channel, config: Header) -> None:
+        places = config["places"]
+        self._channel = channel
+        self.env = {
+            "PATH": _DEFAULT_PATH,
+            "LANG": "C.UTF-8",
+            **config.get("env", os.environ),
+            "HOME": places["home"],
+            "TMPDIR": places["tmp"],
+            "PYTHONDONTWRITEBYTECODE": "1",  # a .pyc hides an edit of the same size within the same second
+            "REHEARSE_WORKSPACE": places["workspace"],
+            VARIABLE: sys.argv[-1],
+        }
+        shell = facts.which("bash", self.env["PATH"]) or facts.which("bash", _DEFAULT_PATH) or "/bin/sh"
+        self._commands = Commands(channel, shell, places["tmp"])
+        self._workspace = workspace = Workspace(places["workspace"])
+        private_memory = ["/dev/shm"] if os.getpid() == 1 else []
+        self._inventory = Inventory([places["tmp"], places["home"], *private_memory])
+        self._operations: dict[str, Callable[[Header, bytes], Any]] = {
+            "load": workspace.load,
+            "seal": workspace.seal,
+            "put": workspace.put,
+            "read": workspace.read,
+            "resolve": workspace.resolve,
+            "paths": workspace.paths,
+            "grep": workspace.grep,
+            "changes": lambda request, payload: {"changed": workspace.watcher.changes()},
+            "sweep": lambda request, payload: {"changed": workspace.watcher.sweep()},
+            "configure": self._configure,
+            "run": self._run,
+            "inventory": lambda request, payload: self._inventory.take(),
+        }
+
+    def serve(self) -> None:
+        while True:
+            request, payload = self._channel.next_request()
+            try:
+                self._workspace.enter()
+                answer = self._operations[request["op"]](request, payload)
+            except OSError as error:
+                answer = {"error": error.strerror or str(error), "errno": error.errno}
+            self._channel.send(*(answer if isinstance(answer, tuple) else (answer,)))
+
+    def _configure(self, request: Header, payload: bytes) -> Header:
+        """Add the ledger's variables, and put the workspace ahead of any installed copy of its packages."""
+        self.env.update(request["env"])
+        installed: set[str] = set()
+        for site in facts.site_directories(self.env["PATH"], self.env.get("PYTHONUSERBASE")):
+            with contextlib.suppress(OSError):
+                installed.update(name[:-3] if name.endswith(".py") else name for name in os.listdir(site))
+        shadowed = {name: root for name, root in request["packages"].items() if name in installed}
+        roots = sorted({os.path.join(self._workspace.root, root).rstrip("/") for root in shadowed.values()})
+        if roots:
+            self.env["PYTHONPATH"] = ":".join(filter(None, [self.env.get("PYTHONPATH"), *roots]))
+        return {"shadowed": sorted(shadowed)}
+
+    def _run(self, request: Header, payload: bytes) -> tuple[Header, bytes]:
+        result, output = self._commands.run(request["command"], self.env, request["timeout"], request["limit"])
+        result["changed"] = self._workspace.watcher.changes()
+        return result, output

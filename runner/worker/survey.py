@@ -1,0 +1,76 @@
+"""What rehearse has made on a plain machine, seen from outside the hosts; and removing it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from typing import Iterator, NamedTuple
+
+from runner.worker import boot, cgroups, processes, tree
+from runner.worker.frames import Header, pack
+from runner.worker.label import VARIABLE, Label
+
+
+class Item(NamedTuple):
+    label: str
+    kind: str
+    detail: str
+    serving: bool = False  # a keeper or a worker, which would have ended if its controller had
+
+
+def main(config: Header, sources: dict[str, str]) -> None:
+    if config.get("remove"):
+        remove(config["remove"])
+    with open(1, "wb") as stream:
+        stream.write(config["marker"].encode() + pack({"items": survey()}))
+
+
+def survey() -> list[Item]:
+    items = [
+        Item(label, "process", f"{pid}: {os.fsdecode(processes.read(pid, 'comm')).strip()}", serving)
+        for pid, label, serving in labelled_processes()
+    ]
+    return items + [Item(os.path.basename(path), "directory", path) for path in _directories()]
+
+
+def remove(label: str) -> None:
+    def find() -> set[int]:
+        marked = {pid for pid, found, _ in labelled_processes() if found == label}
+        return marked | processes.descendants(marked, processes.parents()) if marked else marked
+
+    processes.kill_all(find)
+    for path in _directories():
+        if os.path.basename(path) == label:
+            with contextlib.suppress(OSError):  # the next survey tells
+                (cgroups.remove if path.startswith(cgroups.ROOT) else tree.remove)(path)
+
+
+def labelled_processes() -> Iterator[tuple[int, str, bool]]:
+    """A label counts where rehearse puts it, not where `grep LABEL` or an editor would have it."""
+    variable = VARIABLE.encode() + b"="
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        *before, last = processes.arguments(pid)
+        if tuple(before[-len(boot.FLAGS) :]) == boot.FLAGS:
+            if Label.parse(last) and _is_ours(f"/proc/{pid}"):
+                yield pid, last, True
+        elif last and pid != os.getpid():
+            for entry in processes.read(pid, "environ").split(b"\0"):
+                if entry.startswith(variable) and Label.parse(os.fsdecode(entry[len(variable) :])):
+                    yield pid, os.fsdecode(entry[len(variable) :]), False
+
+
+def _directories() -> list[str]:
+    paths = cgroups.named("rehearse-")
+    for directory in {os.path.realpath(os.environ.get("TMPDIR") or "/tmp"), os.path.realpath("/tmp")}:
+        with contextlib.suppress(FileNotFoundError):
+            paths += [f"{directory}/{name}" for name in os.listdir(directory) if name.startswith("rehearse-")]
+    return [path for path in paths if Label.parse(os.path.basename(path)) and _is_ours(path)]
+
+
+def _is_ours(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISDIR(status.st_mode) and os.getuid() in (0, status.st_uid)
