@@ -1,0 +1,68 @@
+"""One host with its worker started and its protections checked."""
+
+import time
+from typing import Any
+
+from runner.hosts import protections
+from runner.hosts.client import Client
+from runner.hosts.link import Link
+from runner.hosts.protocol import PROTECTIONS, Backend, Remnant, Spec
+from runner.model.log import log
+from runner.worker.label import Label
+
+
+class Host:
+    """`close` must follow `open`, even one that raised."""
+
+    def __init__(self, backend: Backend, spec: Spec) -> None:
+        self.backend, self.spec = backend, spec
+        self.link: Link | None = None
+        self.description: dict[str, Any] = {}  # for the transcript
+        self.places: dict[str, str] = {}  # "workspace", "home" and "tmp", as commands see them
+
+    def open(self) -> Client:
+        spec = self.spec
+        connection = self.backend.create(spec)
+        self.link = Link(connection.stream)
+        lifetime = max(1, spec.label.expires - time.time())
+        hello = self.link.start(connection.entry, {**connection.config, "lifetime": lifetime})
+        client = Client(self.link)
+        if "no_sandbox" in hello:
+            raise protections.NoSandboxError(client.typed(hello["no_sandbox"], str)[:500])
+        self.link.keep_alive()
+        lacking = protections.missing(client.typed(hello.get("facts"), dict))
+        protections.require(lacking, spec.waived | connection.declared)
+        self.places = _texts(hello.get("places"), client)
+        if not {"workspace", "home", "tmp"} <= self.places.keys():
+            self.link.fail("the host sent something invalid", "it has no workspace")
+        declared = [name for name in PROTECTIONS if name in lacking and name in connection.declared]
+        self.description = {
+            "kind": self.backend.kind,
+            "name": spec.label.name,
+            "image": connection.image,
+            "image_digest": connection.image_digest,
+            "enforced": [name for name in PROTECTIONS if name not in lacking],
+            "waived": [name for name in PROTECTIONS if name in lacking and name not in declared],
+            "declared": declared,
+            "limits": {**_texts(hello.get("limits", {}), client), **connection.limits},
+            "env": _texts(hello.get("manifest"), client),
+        }
+        log("host started", **self.description)
+        return client
+
+    def close(self) -> list[Remnant]:
+        """Destroy the host, then look from outside for what survived. Raise HostError if that cannot be done."""
+        if self.link:
+            self.link.close()
+        return remove(self.backend, self.spec.label)
+
+
+def remove(backend: Backend, label: Label) -> list[Remnant]:
+    backend.destroy(label)
+    survivors = [remnant for remnant in backend.survey() if remnant.label == label]
+    log("host destroyed", name=label.name, survivors=len(survivors))
+    return survivors
+
+
+def _texts(value: object, client: Client) -> dict[str, str]:
+    return {key[:100]: client.typed(text, str)[:1000] for key, text in list(client.typed(value, dict).items())[:50]}

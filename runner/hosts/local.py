@@ -1,0 +1,44 @@
+"""A bubblewrap sandbox on this machine."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from runner.hosts.machine import keeper_config, remnants
+from runner.hosts.protections import NoSandboxError
+from runner.hosts.protocol import Connection, Remnant, Spec
+from runner.hosts.streams import ProcessStream
+from runner.worker import boot, survey
+from runner.worker.label import Label
+
+_LINUX = sys.platform == "linux"
+
+
+class LocalBackend:
+    kind = "local"
+
+    @property
+    def address(self) -> Mapping[str, Any]:
+        return {"kind": self.kind}
+
+    def connect(self) -> None:
+        if not _LINUX:
+            raise NoSandboxError(f"bubblewrap needs Linux, and this is {sys.platform}")
+
+    def create(self, spec: Spec) -> Connection:
+        config = {
+            **keeper_config(spec),
+            "clone": spec.clone,
+            "private": list(spec.private),
+            "top_level": list(spec.top_level),
+        }
+        return Connection(ProcessStream([sys.executable, *boot.FLAGS, spec.label.text]), "keeper", config)
+
+    def destroy(self, label: Label) -> None:
+        survey.remove(label.text)
+
+    def survey(self) -> list[Remnant]:
+        return remnants(survey.survey()) if _LINUX else []
+
+    def close(self) -> None:
+        pass

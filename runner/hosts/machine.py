@@ -1,0 +1,20 @@
+"""What hosts on a plain machine share, whether it is this one or one over SSH."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from runner.hosts.protocol import Remnant, Spec
+from runner.worker.label import Label
+
+
+def keeper_config(spec: Spec) -> dict[str, Any]:
+    return {"memory": spec.limits.memory, "pids": spec.limits.pids, "waived": sorted(spec.waived)}
+
+
+def remnants(items: Iterable[Sequence[Any]]) -> list[Remnant]:
+    """From the items of `runner.worker.survey`."""
+    return [
+        Remnant(label, str(kind), str(detail), bool(serving))
+        for text, kind, detail, serving in items
+        if (label := Label.parse(str(text)))
+    ]

@@ -1,0 +1,93 @@
+"""What a kind of host must supply. A backend only creates, connects, destroys and lists; the worker does the rest."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from runner.model.limits import Limits
+from runner.worker.label import Label
+
+PROTECTIONS = ("filesystem", "network", "processes")
+
+
+class Stream(Protocol):
+    """Bytes to and from a process that was started as `python *boot.FLAGS LABEL`.
+
+    One thread may receive while another sends. A broken connection is an OSError.
+    """
+
+    def send(self, data: bytes, timeout: float) -> None:
+        """Send all of `data`. Raise TimeoutError if nothing moves for `timeout` seconds."""
+
+    def receive(self, timeout: float) -> bytes | None:
+        """Some bytes; b"" at the end; None if nothing came within `timeout` seconds."""
+
+    def diagnosis(self) -> str:
+        """Why the other side ended, as far as is known: its last words, or its exit status."""
+
+    def close(self) -> None:
+        """Let the other side see the end of its input. Never raises."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The host that is wanted."""
+
+    label: Label
+    limits: Limits = field(default_factory=Limits)
+    waived: frozenset[str] = frozenset()
+    language: str | None = None  # the ledger's runtime
+    version: str | None = None
+    clone: str | None = None  # the user's working tree, which may hold a virtualenv
+    private: tuple[str, ...] = ()  # directories of the controller that the host must not see
+    top_level: tuple[str, ...] = ()  # the names at the workspace's root
+    progress: Callable[[str], None] = lambda text: None
+
+
+@dataclass(frozen=True)
+class Connection:
+    """A host that is waiting for its worker."""
+
+    stream: Stream
+    entry: str  # "serve" in a host that is isolated already, "keeper" on a plain machine
+    config: Mapping[str, Any]  # for that module of runner.worker
+    image: str | None = None
+    image_digest: str | None = None
+    limits: Mapping[str, str] = field(default_factory=dict)  # what enforces each limit, if the backend does
+    declared: frozenset[str] = frozenset()  # protections that only the operator vouches for
+
+
+@dataclass(frozen=True)
+class Remnant:
+    """Something that carries a label."""
+
+    label: Label
+    kind: str  # as in residue.json
+    detail: str
+    serving: bool = False  # whether it is running a worker, which would have ended if its controller had
+
+
+class Backend(Protocol):
+    """Every method is bounded in time, and raises HostError when the engine or server cannot be reached."""
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def address(self) -> Mapping[str, Any]:
+        """JSON from which `backends.at` finds the same place again. Leases store it, so it holds no secret."""
+
+    def connect(self) -> None:
+        """Check that the engine or server can be used. This makes nothing, so its failure leaves no doubt."""
+
+    def create(self, spec: Spec) -> Connection:
+        """Everything that this makes carries `spec.label`. Even if it raises, `destroy` will be called."""
+
+    def destroy(self, label: Label) -> None:
+        """Remove all that carries the label, and nothing else. It may be gone already."""
+
+    def survey(self) -> list[Remnant]:
+        """All that carries any label, looked at from outside."""
+
+    def close(self) -> None:
+        """Drop connections. The backend may be used again afterwards."""
