@@ -1,1 +1,24 @@
-"""Run a draft on a disposable host, and get a receipt for it."""
+"""Run a draft on a disposable host made from a pinned commit, and get a receipt for it.
+
+The names below are the public interface. Everything in the subpackages may change between releases.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from runner.model.errors import HostError, InputError, ProtectionError, RehearseError
+    from runner.record.receipt import Receipt
+    from runner.record.results import Result
+    from runner.rehearsal.library import Rehearsal
+
+__all__ = ["HostError", "InputError", "ProtectionError", "Receipt", "Rehearsal", "RehearseError", "Result"]
+
+# Loaded on first use, so that a command pays only for what it needs.
+_MODULES = {"Rehearsal": "rehearsal.library", "Receipt": "record.receipt", "Result": "record.results"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'runner' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"runner.{_MODULES.get(name, 'model.errors')}"), name)

@@ -60,11 +60,18 @@ class Base:
         found = self._files.get(path)
         return read_file(self._source, found) if isinstance(found, Entry) else found
 
-    def stream(self) -> Iterator[tuple[str, int, int, Iterator[bytes]]]:
+    def size_of(self, path: str) -> int:
+        return _size(self._files[path])
+
+    def get_many(self, paths: Sequence[str]) -> Iterator[tuple[str, File]]:
+        return ((path, File(mode, b"".join(chunks))) for path, mode, _, chunks in self.stream(paths))
+
+    def stream(self, paths: Sequence[str] | None = None) -> Iterator[tuple[str, int, int, Iterator[bytes]]]:
         """Each file's path, mode, size and chunks, in order. Chunks can be read only until the next file is taken."""
-        files = [self._files[path] for path in self.paths]
+        paths = self.paths if paths is None else paths
+        files = [self._files[path] for path in paths]
         with closing(self._source.read([file for file in files if isinstance(file, Entry)])) as contents:
-            for path, file in zip(self.paths, files, strict=True):
+            for path, file in zip(paths, files, strict=True):
                 chunks = next(contents) if isinstance(file, Entry) else iter([file.data] if file.data else [])
                 yield path, file.mode, _size(file), chunks
 

@@ -6,7 +6,7 @@ import traceback
 
 import click
 
-from runner.cli.output import say
+from runner.cli.output import report, say
 from runner.model.errors import Exit, RehearseError
 from runner.model.version import __version__
 
@@ -60,12 +60,6 @@ def cli() -> None:
 
     Start with `rehearse demo`, then `rehearse init FILE` in your own repository.
     """
-
-
-def report(error: RehearseError) -> None:
-    say(f"error: {error.message}", colour="red", err=True)
-    if error.hint:
-        say(error.hint, err=True)
 
 
 def main() -> None:

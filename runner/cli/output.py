@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import click
 
+from runner.model.errors import RehearseError
+
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -30,6 +32,12 @@ def say(text: str = "", *, colour: str | None = None, bold: bool = False, err: b
 
 def notice(text: str) -> None:
     say(f"note: {one_line(text)}", colour="yellow", err=True)
+
+
+def report(error: RehearseError) -> None:
+    say(f"error: {error.message}", colour="red", err=True)
+    if error.hint:
+        say(error.hint, err=True)
 
 
 def print_json(value: object) -> None:

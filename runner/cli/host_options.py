@@ -1,0 +1,40 @@
+"""The options that say where a rehearsal runs and where its record goes."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from runner.bundle.request import Request
+from runner.cli.options import bundle_options
+from runner.rehearsal.options import Options
+
+R = TypeVar("R")
+
+_OPTIONS = (
+    click.option("--host", default="auto", metavar="HOST", help="Where to run. Default: auto."),
+    click.option("--timeout", type=float, metavar="SECONDS", help="For each command, in place of the policy's."),
+    click.option("--waive", multiple=True, metavar="NAME", help="Go on without filesystem, network or processes."),
+    click.option("--out", type=Path, metavar="DIR", help="A new or empty directory for the run's record."),
+)
+_FIELDS = ("host", "timeout", "waive", "out")
+
+
+def host_options(command: Callable[..., R]) -> Callable[..., R]:
+    """Add the options, and pass their values to the command, with any `request`, as one `options`."""
+
+    @functools.wraps(command)
+    def with_options(*args: Any, **values: Any) -> R:
+        options = Options(values.pop("request", Request()), **{name: values.pop(name) for name in _FIELDS})
+        return command(*args, options=options, **values)
+
+    decorated: Callable[..., R] = with_options
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def run_options(command: Callable[..., R]) -> Callable[..., R]:
+    return bundle_options(host_options(command))

@@ -1,0 +1,94 @@
+"""A run as it happens: steps and their output, and on a terminal a line that says what is being waited for."""
+
+import codecs
+import contextlib
+import shutil
+import sys
+
+import click
+
+from runner.cli.output import one_line, safe
+from runner.cli.summary import describe_call, describe_effects, describe_ending
+from runner.record.lines import Line
+from runner.record.redaction import Redactor
+from runner.rehearsal.observer import Observer
+
+_LONGEST_HELD = 1 << 16
+_HELD_FOR_A_KEY = 20_000
+
+
+class Live(Observer):
+    """With `quiet`, standard output is left alone and only notes are printed."""
+
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._terminal = sys.stderr.isatty()
+        self._status_shown = False
+        self._redactor = Redactor()
+        self._decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in range(2)]
+        self._held = ["", ""]
+
+    def progress(self, text: str) -> None:
+        if self._terminal:
+            line = one_line(f"{text}...", shutil.get_terminal_size().columns - 1)
+            self._echo(f"\r\x1b[K{click.style(line, dim=True)}", err=True)
+            self._status_shown = True
+
+    def clear(self) -> None:
+        if self._status_shown:
+            self._status_shown = False
+            self._echo("\r\x1b[K", err=True)
+
+    def notice(self, text: str) -> None:
+        self.clear()
+        self._echo(click.style(f"note: {one_line(text)}\n", fg="yellow"), err=True)
+
+    def command(self, purpose: str, command: str) -> None:
+        self._say(f"[{purpose}] $ {one_line(self._redactor.text(command), 300)}", bold=True)
+
+    def output(self, stream: int, data: bytes) -> None:
+        """Whole lines only, so that a secret is not cut in two before it can be recognised."""
+        if self._quiet:
+            return
+        text = self._held[stream] + self._decoders[stream].decode(data)
+        end = len(text) if len(text) > _LONGEST_HELD else text.rfind("\n") + 1
+        key = text.rfind("-----BEGIN ", max(0, end - _HELD_FOR_A_KEY), end)
+        if key >= 0 and "-----END " not in text[key:end]:
+            end = key
+        self._held[stream] = text[end:]
+        self._print(stream, text[:end])
+
+    def line(self, line: Line) -> None:
+        if line["type"] == "intent":
+            self._say(f"[{line['step']}] {one_line(describe_call(line), 300)}", bold=True)
+        elif line["type"] in ("tool", "setup", "proof"):
+            self._show_result(line)
+        elif line["type"] == "sweep":
+            self._show_effects(line, "after the last step: ")
+
+    def _show_result(self, line: Line) -> None:
+        for stream in (0, 1):
+            rest, self._held[stream] = self._held[stream] + self._decoders[stream].decode(b"", final=True), ""
+            self._print(stream, rest + "\n" * (bool(rest) and not rest.endswith("\n")))
+        result = line["result"]
+        if result["status"] != "ok":
+            self._say(f"    {describe_ending(result)}", colour="red")
+        self._show_effects(result)
+
+    def _show_effects(self, effects: Line, lead: str = "") -> None:
+        for text, colour in describe_effects(effects):
+            self._say(f"    {lead}{one_line(text)}", colour=colour)
+
+    def _print(self, stream: int, text: str) -> None:
+        if text:
+            self.clear()
+            self._echo(safe(self._redactor.text(text).replace("\r\n", "\n").replace("\r", "\n")), err=stream == 1)
+
+    def _say(self, text: str, *, colour: str | None = None, bold: bool = False) -> None:
+        if not self._quiet:
+            self.clear()
+            self._echo(click.style(safe(text), fg=colour, bold=bold or None) + "\n")
+
+    def _echo(self, text: str, *, err: bool = False) -> None:
+        with contextlib.suppress(OSError):  # a reader that has gone, such as `head`, must not stop the run
+            click.echo(text, nl=False, err=err)

@@ -1,0 +1,102 @@
+"""`rehearse list` and `rehearse show`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runner.cli.output import json_option, one_line, print_json, safe, say, table
+from runner.cli.summary import describe_call, describe_effects, describe_ending, headline, print_summary
+from runner.model.errors import InputError
+from runner.record import directory as names
+from runner.record import store
+from runner.record.directory import RunDirectory
+from runner.record.lines import Line, Reader
+from runner.record.receipt import read_receipt
+
+
+@click.command()
+@click.option("-n", "--limit", type=click.IntRange(1), default=20, help="How many runs. Default: 20.")
+@json_option
+def list_command(limit: int, as_json: bool) -> None:
+    """List the stored runs, newest first."""
+    rows = [_row(entry) for entry in reversed(store.runs()[-limit:])]
+    if as_json:
+        print_json(rows)
+    elif rows:
+        cells = [[row["id"], row["started"][:19], row["result"], one_line(row["task"] or "", 60)] for row in rows]
+        table(["RUN", "STARTED (UTC)", "RESULT", "TASK"], cells)
+    else:
+        say("No run is stored yet. `rehearse demo` makes one.")
+
+
+def _row(entry: Path) -> dict[str, Any]:
+    directory = RunDirectory(entry.resolve())
+    row = {"id": entry.name, "directory": str(directory.path), "started": "", "task": None, "exit_code": None}
+    try:
+        receipt = read_receipt(directory)
+    except InputError:
+        return {**row, "result": "unreadable" if directory.has(names.RECEIPT) else "unfinished"}
+    known = {"started": receipt.started, "task": receipt.task, "exit_code": receipt.exit_code}
+    return {**row, **known, "result": headline(receipt).lower()}
+
+
+@click.command()
+@click.argument("run", default="last")
+@click.option("--step", type=int, metavar="N", help="Show that step in full, with its output.")
+@click.option("--patch", "as_patch", is_flag=True, help="Print the patch. In a pipe it is byte for byte.")
+@json_option
+def show_command(run: str, step: int | None, as_patch: bool, as_json: bool) -> None:
+    """Show a run: its id, a prefix of that, its directory, or `last`.
+
+    It tells what the run's files say, and does not check them.
+    """
+    directory = store.find(run)
+    try:
+        if step is not None:
+            _show_step(directory, step, as_json)
+        elif as_patch:
+            patch = directory.read(names.PATCH)
+            click.echo(safe(patch.decode("utf-8", "replace")) if sys.stdout.isatty() else patch, nl=False)
+        elif as_json:
+            print_json(read_receipt(directory).model_dump())
+        else:
+            _show_run(directory)
+    except (LookupError, TypeError, AttributeError):
+        raise InputError("its files are malformed", source=str(directory.path), hint="Get an unaltered copy.") from None
+
+
+def _steps(directory: RunDirectory) -> Iterator[Line]:
+    with directory.open(names.TRANSCRIPT) as handle:
+        reader = Reader(handle)
+        yield from (line for line in reader if line["type"] == "tool")
+    if reader.damage:
+        say(f"The transcript breaks off at line {reader.damage.line}: {reader.damage.reason}.", colour="red", err=True)
+
+
+def _show_run(directory: RunDirectory) -> None:
+    receipt = read_receipt(directory)
+    if receipt.task:
+        say(one_line(receipt.task), bold=True)
+    for line in _steps(directory):
+        say(one_line(f"{line['step']:>4}  {line['result']['status']:<8}{describe_call(line)}", 160))
+    print_summary(receipt, directory)
+
+
+def _show_step(directory: RunDirectory, step: int, as_json: bool) -> None:
+    line = next((line for line in _steps(directory) if line["step"] == step), None)
+    if line is None:
+        raise InputError(f"this run has no step {step}", hint="Without --step, its steps are listed.")
+    if as_json:
+        print_json(line)
+        return
+    result = line["result"]
+    say(describe_call(line), bold=True)
+    for text in (result["stdout"], result["stderr"] if line["name"] == "Bash" and line["decision"]["allowed"] else ""):
+        if text:
+            say(text.removesuffix("\n"))
+    say(describe_ending(result), colour="green" if result["status"] == "ok" else "red")
+    for text, colour in describe_effects(result):
+        say(one_line(text), colour=colour)

@@ -1,0 +1,110 @@
+"""Steps and receipts in words."""
+
+import signal
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from runner.cli.output import one_line, say
+from runner.record import directory as names
+from runner.record.directory import RunDirectory
+from runner.record.lines import Line
+from runner.record.receipt import Receipt, read_json
+
+_HEADLINES = {
+    "interrupted": "INTERRUPTED",
+    "bug": "BUG IN REHEARSE",
+    "host_failed": "HOST FAILED",
+    "crashed": "CONTROLLER CRASHED",
+    "residue": "RESIDUE",
+    "violation": "VIOLATION",
+    "stopped": "STOPPED",
+    "failed": "FAILED",
+}
+
+
+def describe_call(line: Line) -> str:
+    args = line["args"]
+    if line["name"] == "Bash":
+        return f"$ {args['command']}"
+    return " ".join([line["name"], *(args[key] for key in ("pattern", "path") if args.get(key))])
+
+
+def describe_ending(result: Line) -> str:
+    if result["status"] == "timeout":
+        return f"timed out after {result['duration_ms'] / 1000:.1f} s"
+    if result["signal"] == signal.SIGKILL:
+        return "killed by signal 9 (as by an interruption, or the memory limit)"
+    if result["signal"]:
+        return f"killed by signal {result['signal']}"
+    if result["exit_code"] is not None:
+        return f"exit {result['exit_code']}"
+    return f"{result['status']}: {one_line(result['stderr'])}" if result["stderr"] else str(result["status"])
+
+
+def describe_effects(effects: Line) -> Iterator[tuple[str, str]]:
+    """Lines, each with its colour."""
+    if effects["changed"]:
+        yield f"changed {some([change['path'] for change in effects['changed']])}", "green"
+    for violation in effects["violations"][:10]:
+        yield f"violation: {violation['path']}: {violation['reason']}", "red"
+    if effects["strays"]:
+        yield f"stray, not in the patch: {some(effects['strays'])}", "yellow"
+
+
+def some(items: Sequence[str], most: int = 5) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def headline(receipt: Receipt) -> str:
+    if receipt.outcomes:
+        return ", ".join(_HEADLINES.get(outcome, outcome) for outcome in receipt.outcomes)
+    return "PROVEN" if receipt.verdict == "proven" else "UNPROVEN"
+
+
+def print_summary(receipt: Receipt, directory: RunDirectory) -> None:
+    colour = "red" if receipt.exit_code else "green" if receipt.verdict == "proven" else "yellow"
+    say(one_line(f"{headline(receipt)}  run {receipt.id}, exit {receipt.exit_code}"), colour=colour, bold=True)
+    previous = None
+    for label, text in _rows(receipt, directory):
+        say(f"  {label if label != previous else '':<10}{one_line(text, 400)}")
+        previous = label
+
+
+def _rows(receipt: Receipt, directory: RunDirectory) -> Iterator[tuple[str, str]]:
+    yield (
+        "pin",
+        (receipt.bundle.git_sha or "a tarball")[:12] + (" with a given change" if receipt.bundle.given_sha256 else ""),
+    )
+    for host in receipt.hosts[:1]:
+        parts = {"enforced": host.enforced or ["nothing"], "NOT enforced": host.waived, "only declared": host.declared}
+        protections = "; ".join(f"{state}: {', '.join(names)}" for state, names in parts.items() if names)
+        yield "host", f"{host.kind}{f' ({host.image})' if host.image else ''}; {protections}"
+    statuses = ", ".join(f"{count} {status}" for status, count in receipt.transcript.statuses.items())
+    yield "steps", statuses or "none"
+    yield "patch", some(receipt.patch.files) or "empty"
+    for violation in receipt.violations[:10]:
+        yield "violation", ": ".join(filter(None, [violation.path, violation.reason]))
+    if receipt.strays:
+        yield "strays", some(receipt.strays)
+    for proof in receipt.proofs:
+        yield "proof", f"{'passed' if proof.status == 'ok' else proof.status}: {proof.command}"
+        if proof.touched:
+            yield "proof", f"CHECK THIS: the patch changes what it names: {some(proof.touched)}"
+    if not receipt.proofs:
+        yield "proof", "none: the ledger has no `prove`" if receipt.verdict == "unproven" else "skipped"
+    yield from (("residue", text) for text in _residue(receipt, read_json(directory, names.RESIDUE)))
+    yield from (("error", message) for message in receipt.errors)
+    yield "directory", str(directory.path)
+
+
+def _residue(receipt: Receipt, report: Any) -> Iterator[str]:
+    found = Counter(item["kind"] for item in report["found"])
+    removed = ", ".join(f"{count} {_plural(kind) if count > 1 else kind}" for kind, count in found.items())
+    yield receipt.residue.status + (f"; found inside and removed: {removed}" if removed else "")
+    yield from (f"left: {item['kind']} {item['detail']}" for item in report["leftover"][:10])
+    yield from report["unknown"]
+
+
+def _plural(kind: str) -> str:
+    return {"process": "processes", "directory": "directories"}.get(kind, f"{kind}s")

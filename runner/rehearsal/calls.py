@@ -1,0 +1,79 @@
+"""A tool call: its name and arguments, checked and put in one form."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from runner.model.documents import Document
+from runner.model.errors import InputError
+from runner.model.patterns import workspace_path
+from runner.model.schema import suggest
+
+# Each tool's required arguments, which are all text, and its optional ones with their types.
+TOOLS: dict[str, tuple[tuple[str, ...], dict[str, type]]] = {
+    "Read": (("path",), {"offset": int, "limit": int}),
+    "Edit": (("path", "old", "new"), {"all": bool}),
+    "Write": (("path", "content"), {}),
+    "Glob": (("pattern",), {}),
+    "Grep": (("pattern",), {"path": str}),
+    "Bash": (("command",), {"timeout": float}),
+    "Patch": (("patch",), {}),
+}
+_BY_LOWER_CASE = {name.lower(): name for name in TOOLS}
+_WANTED = {str: "text", int: "a whole number from 1", float: "a number of seconds above 0", bool: "true or false"}
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    args: dict[str, Any]
+    patch: Document | None = None  # a Patch's text, which is stored as a blob and not as an argument
+
+    @classmethod
+    def of(cls, written: object, given: object) -> "Call":
+        """Raise InputError unless this is a call that a tool could carry out."""
+        name = _BY_LOWER_CASE.get(str(written).strip().lower())
+        if name is None:
+            raise InputError(f"there is no tool {written!r}", hint=suggest(str(written), TOOLS))
+        required, optional = TOOLS[name]
+        if not isinstance(given, Mapping):
+            raise InputError(f"{name}'s 'args' must be an object", hint=f"Give it {', '.join(required)}.")
+        args = {}
+        for key, value in given.items():
+            if key not in required and key not in optional:
+                raise InputError(f"{name} has no argument {key!r}", hint=suggest(str(key), [*required, *optional]))
+            if value is not None:
+                args[key] = _converted(name, key, value, optional.get(key, str))
+        if lacking := [key for key in required if key not in args]:
+            raise InputError(f"{name} needs the argument {lacking[0]!r}", hint="Add it.")
+        if name == "Patch":
+            return cls.of_patch(Document("the patch", encoded(args["patch"])))
+        if "path" in args:
+            path = args["path"].replace("\\", "/")
+            args["path"] = path if (inside := workspace_path(path)) is None else inside
+        return cls(name, args)
+
+    @classmethod
+    def of_patch(cls, patch: Document) -> "Call":
+        return cls("Patch", {"blob": patch.sha256}, patch)
+
+
+def encoded(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def _converted(name: str, key: str, value: Any, kind: type) -> Any:
+    try:
+        if kind is str and isinstance(value, str):
+            encoded(value)
+            if "\0" in value and key in ("command", "path"):
+                raise InputError(f"{name}'s {key!r} holds a NUL character", hint="Remove it.")
+            return value
+        if kind is bool and isinstance(value, bool):
+            return value
+        if kind in (int, float) and not isinstance(value, bool) and 0 < kind(value) < math.inf:
+            return kind(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{name}'s {key!r} cannot be {repr(value)[:60]}", hint=f"It should be {_WANTED[kind]}.")

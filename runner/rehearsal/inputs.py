@@ -1,0 +1,86 @@
+"""Pin and select: all that a rehearsal is made from, read and checked before any host exists."""
+
+import math
+import re
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from runner.bundle.bundle import open_bundle
+from runner.hosts.protocol import PROTECTIONS
+from runner.model.errors import InputError
+from runner.model.schema import suggest
+from runner.model.version import __version__
+from runner.policy.load import load_policy
+from runner.record import directory as names
+from runner.record import store
+from runner.record.directory import RunDirectory
+from runner.record.lines import FORMAT
+from runner.record.receipt import json_bytes
+from runner.rehearsal.options import Options
+from runner.rehearsal.referee import Referee
+
+_PACKAGE = re.compile(r"(?:(src|lib)/)?(\w+)(?:/__init__)?\.py")
+_NOT_THE_PROJECT = {"tests", "test", "docs", "examples", "scripts", "benchmarks", "setup", "conftest"}
+
+
+class Inputs:
+    def __init__(self, options: Options) -> None:
+        self.waived = frozenset(name.lower() for name in options.waive)
+        for name in self.waived - set(PROTECTIONS):
+            raise InputError(f"there is no protection {name!r} to waive", hint=suggest(name, PROTECTIONS))
+        if options.timeout is not None and not 0 < options.timeout < math.inf:
+            raise InputError(f"the timeout cannot be {options.timeout:g}", hint="Give a number of seconds above 0.")
+        if options.out:
+            store.check_unused(options.out)
+        self.bundle = open_bundle(options.request)
+        try:
+            self.ledger = self.bundle.ledger
+            self.policy = load_policy(self.bundle.policy)
+            self.base = self.bundle.select(self.policy.hides)
+        except BaseException:
+            self.bundle.close()
+            raise
+        self.limits = replace(self.policy.limits, timeout=options.timeout or self.policy.limits.timeout)
+        self.referee = Referee(self.policy, self.ledger)
+        self.notices = [*self.bundle.notices, *self.policy.notices, *self.base.notices]
+
+    @property
+    def packages(self) -> dict[str, str]:
+        """The Python packages and modules that the base may provide, each with the directory that it is in."""
+        found = (_PACKAGE.fullmatch(path) for path in self.base.paths if path.count("/") < 3)
+        return {each[2]: each[1] or "" for each in found if each and each[2] not in _NOT_THE_PROJECT}
+
+    def store(self, directory: RunDirectory, prompt: bytes) -> dict[str, Any]:
+        """Write the bundle's files, and return what the transcript's `start` line says of them."""
+        bundle = self.bundle
+        sources = [
+            {"role": role, "name": PurePath(document.name).name, "origin": document.origin, "sha256": document.sha256}
+            for role, document in (("policy", bundle.policy), ("prompt", bundle.prompt))
+            if document
+        ]
+        for number, document in enumerate(bundle.ledger_documents, 1):
+            name = PurePath(document.name).name
+            path = f"{names.LEDGERS}/{number}-{name}"
+            digest = directory.write(path, document.data)
+            sources.append({"role": "ledger", "name": name, "origin": document.origin, "sha256": digest, "path": path})
+        return {
+            "format": FORMAT,
+            "version": __version__,
+            "task": self.ledger.task,
+            "repository": bundle.repository,
+            "bundle": {
+                "git_sha": bundle.sha,
+                "given_sha256": bundle.given and directory.write(names.GIVEN, bundle.given),
+                "prompt_sha256": directory.write(names.PROMPT, prompt),
+                "policy_sha256": directory.write(names.POLICY, bundle.policy.data),
+                "ledger_sha256": directory.write(names.LEDGER, json_bytes(self.ledger.to_json())),
+                "base_sha256": self.base.digest,
+                "policy_dialect": self.policy.dialect,
+                "sources": sources,
+                "env": bundle.environment,
+            },
+            "prove": list(self.ledger.prove),
+            "limits": vars(self.limits),
+            "notices": self.notices,
+        }
