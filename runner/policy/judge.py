@@ -91,7 +91,7 @@ class Judge:
         if rule := first_match(self._policy.deny.edit, path) or self._policy.hides(path):
             return _denied_by(rule, action)
         if objection := self._why_unwritable(path):
-            return Decision(False, None, f"the ledger refuses {action}: {objection}")
+            return Decision(False, None, f"the ledger refuses {action}: it is {objection}")
         if rule := first_match(self._policy.allow.edit, path):
             return Decision(True, rule)
         return _not_allowed(action, f"Edit({path or '.'})")
@@ -145,11 +145,11 @@ class Judge:
     def _rule_for(self, command: Command, exact_only: bool) -> str:
         known = []
         for word in command.words:
-            if word.value is None or "*" in word.value or not word.value.isprintable():
+            if word.value is None or "*" in word.value or len(word.value) > 100 or not word.value.isprintable():
                 break
             known.append(word.value)
         if exact_only:
-            return f"Bash({shlex.join(known)})" if len(known) == len(command.words) else "Bash"
+            return f"Bash({shlex.join(known)})" if len(known) == len(command.words) <= 20 else "Bash"
         # The program and what looks like its subcommand: `git status`, `python -m pytest`, `npm run build`.
         length = 3 if known[1:2] in (["-m"], ["run"]) else 2
         if length == 2 and not re.fullmatch(r"[a-z][\w./-]{0,60}", "".join(known[1:2])):

@@ -23,6 +23,7 @@ _WRITES = (">", ">>", ">|", "&>", "&>>", "<>")
 _REDIRECTS = frozenset((*_WRITES, "<", "<<", "<<<", ">&", "<&", ">&-", "<&-"))
 _CLOSERS = frozenset(("}", "then", "elif", "else", "fi", "do", "done"))
 _RESERVED = _CLOSERS | {"case", "esac", "in", "select", "function", "coproc", "!", "]]"}
+_KEYWORDS = _RESERVED | {"time", "{", "[[", "if", "while", "until", "for"}
 _ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)\+?=")
 _STREAMS = frozenset(("/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2"))
 
@@ -278,6 +279,9 @@ class _Grammar:
             names = (word.source.partition("=")[0].removesuffix("+") for word in assignments)
             self._reading.script.variables += [Variable(name, exported=False) for name in names]
             return _After(places, places)
+        if words[0].source in _KEYWORDS and first.source != words[0].source:
+            # In a substitution bash moves redirects to the end and parses again, so `>f ! a` runs `a`.
+            raise UnreadableError(f"{excerpt(words[0].source)} follows a redirect or an assignment")
         if words[0].source == "[[" and words[-1].source != "]]":
             raise UnreadableError("`[[` holds an operator; write each test in brackets of its own")
         return self._reading.command(tuple(words), tuple(assignments), places, self._depth)

@@ -10,18 +10,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from runner.policy.shell.heredocs import Heredoc, cut_heredocs
 from runner.policy.shell.model import UnreadableError, Word, excerpt
+from runner.policy.shell.parser import RationedParser
 
 MAX_BYTES = 16 << 20
-MAX_PARSED = 256 << 10  # over all parses of one command; the bodies of here-documents do not count
 MAX_DEPTH = 32
 _ATTEMPTS = 8
 
-_LANGUAGE = Language(tree_sitter_bash.language())
 _BRANCHES = frozenset(
     """program list pipeline command command_name redirected_statement file_redirect herestring_redirect subshell
     compound_statement negated_command if_statement elif_clause else_clause while_statement for_statement do_group
@@ -32,21 +30,21 @@ _TEXT = frozenset(("word", "number", "variable_name", "file_descriptor", "test_o
 _EXPANSIONS = ("simple_expansion", "expansion", "arithmetic_expansion")
 
 _OPERATOR = re.compile(rb"&>>|<<<|<<-|;;&|[<>]&-|&&|\|\||\|&|;;|;&|&>|>>|>\||[<>]&|<<|<>|[<>(]\(|[|&;()<>]")
-_UNQUOTED = re.compile(rb"""(?:[^ \t\n|&;()<>'"`$\\]|\\[^\n])++""")
+_UNQUOTED = re.compile(rb"""(?:[^ \t\n|&;()<>'"`$\\]|\\[^\n])+""")
 _SPECIAL = re.compile(rb"[\\*?\[{~]")
 _ESCAPE_OR_EXPANSION = re.compile(rb"\\(.)|[*?\[{]|(?<![^=:])~")
 # `[` and `[[` alone, and a brace that no comma or range follows within its word, as in `{}` or `HEAD@{1}`.
-_PLAIN_BRACKET = re.compile(rb"(?<![^\s;&|(`])\[\[?\s|(?<=\[)\[\s|\{(?:[\w{}/@%:=-]|\.(?!\.)){0,200}+[ \t\n;&|)]")
+_PLAIN_BRACKET = re.compile(rb"(?<![^\s;&|(`])\[\[?\s|(?<=\[)\[\s|\{(?:[\w{}/@%:=-]|\.(?!\.)){0,200}[ \t\n;&|)]")
 # Expansions that can neither run nor assign. A name in arithmetic, a subscript, an offset, `!` or `@P` can.
 _PARAMETER = (
     rb"\$(?:\w+|[?#@*!-]|\$(?![({\[])|\(\([0-9 +*/%-]+\)\)|\{(?:#?\w+|[?#@*]|\w+\[(?:[0-9]+|[@*])\]"
-    rb"|\w+(?::?[-+?]|[#%/^,])(?:[\w ./*?:,=@%#+^-]|\$\w)*+)\})"
+    rb"|\w+(?::?[-+?]|[#%/^,])(?:[\w ./*?:,=@%#+^-]|\$\w)*)\})"
 )
 _EXPANSION = re.compile(_PARAMETER)
 _LONE_DOLLAR = rb"\$(?![\w?#@*!$({\[-]|\\\n)"
-_LITERAL_IN_QUOTES = re.compile(rb'(?:[^"`$\\]++|\\.|%b)*+' % _LONE_DOLLAR, re.DOTALL)
-_INERT_IN_QUOTES = re.compile(rb'(?:[^"`$\\]++|\\.|%b|%b)*+' % (_PARAMETER, _LONE_DOLLAR), re.DOTALL)
-_INERT_IN_HEREDOC = re.compile(rb"(?:[^`$\\]++|\\.|%b|%b)*+" % (_PARAMETER, _LONE_DOLLAR), re.DOTALL)
+_LITERAL_IN_QUOTES = re.compile(rb'(?:[^"`$\\]+|\\.|%b){0,1000}' % _LONE_DOLLAR, re.DOTALL)
+_INERT_IN_QUOTES = re.compile(rb'(?:[^"`$\\]+|\\.|%b|%b){0,1000}' % (_PARAMETER, _LONE_DOLLAR), re.DOTALL)
+_INERT_IN_HEREDOC = re.compile(rb"(?:[^`$\\]+|\\.|%b|%b){0,1000}" % (_PARAMETER, _LONE_DOLLAR), re.DOTALL)
 _ESCAPE_IN_QUOTES = re.compile(rb'\\(?:([$`"\\])|\n)')
 _MIXED_RANGE = re.compile(r"\{(?:[A-Z]\.\.[a-z]|[a-z]\.\.[A-Z])")  # it spans the backslash and the backtick
 
@@ -79,8 +77,7 @@ class Tokeniser:
     """Reads one command and the scripts nested in it, within one budget."""
 
     def __init__(self) -> None:
-        self._parser = Parser(_LANGUAGE)
-        self._budget = MAX_PARSED
+        self._parser = RationedParser()
 
     def read(self, source: bytes, depth: int = 0) -> list[Token]:
         if len(source) > MAX_BYTES:
@@ -88,7 +85,7 @@ class Tokeniser:
         if b"\0" in source or b"\1" in source or b"\x7f" in source:  # bash uses the last two as marks of its own
             raise UnreadableError("it holds a control character")
         skip: set[int] = set()
-        first_error = None
+        problem = ""  # not the exception, whose traceback would keep each tree alive in a cycle
         while True:
             text, heredocs = cut_heredocs(source, skip)
             try:
@@ -96,22 +93,14 @@ class Tokeniser:
                 if not heredocs:
                     return tokens
             except UnreadableError as error:
-                first_error = first_error or error
+                problem = problem or str(error)
             if not heredocs or len(skip) == _ATTEMPTS:
-                raise first_error or UnreadableError("its here-documents are unclear")
+                raise UnreadableError(problem or "its here-documents are unclear")
             skip.add(heredocs[min(heredocs)].origin)
 
     def _read_cut(self, text: bytes, heredocs: dict[int, Heredoc], depth: int) -> list[Token]:
         """Each here-document that proves real is removed from `heredocs`."""
-        self._budget -= len(text) + 16
-        if self._budget < 0:
-            raise UnreadableError(f"it is over {MAX_PARSED >> 10} KiB, not counting here-documents")
-        root = self._parser.parse(text + b"\n").root_node
-        if root.has_error:
-            while faulty := next((child for child in root.children if child.has_error), None):
-                root = faulty
-            near = text[root.start_byte :].strip() or text[-40:]
-            raise UnreadableError(f"it does not parse near {excerpt(near)}")
+        root = self._parser.parse(text + b"\n")
         return _Level(self, text + b"\n", heredocs, depth).read([root], 0, len(text) + 1)
 
     def substitutions(self, body: bytes, depth: int) -> Iterator[list[Token]]:
@@ -225,7 +214,7 @@ class _Level:
             self._double_quoted(word, node, start, end)
         elif kind == "raw_string" and piece[:1] == b"'" and piece.find(b"'", 1) == len(piece) - 1:
             word.add(piece[1:-1])
-        elif kind == "ansi_c_string" and re.fullmatch(rb"\$'(?:[^'\\]|\\[^'])*+'", piece):
+        elif kind == "ansi_c_string" and re.fullmatch(rb"\$'(?:[^'\\]|\\[^'])*'", piece):
             word.add_unknown(single=True)
         elif kind in _EXPANSIONS and _EXPANSION.fullmatch(piece):
             word.add_unknown(single=False)
@@ -287,5 +276,7 @@ class _Level:
 
 
 def _skip(pattern: re.Pattern[bytes], text: bytes, start: int, end: int) -> int:
-    found = pattern.match(text, start, end)
-    return found.end() if found else start
+    """Where the pattern's repeats end. In batches: `*` keeps state for each and `*+` errs before 3.11.5."""
+    while (found := pattern.match(text, start, end)) and found.end() > start:
+        start = found.end()
+    return start
