@@ -1,0 +1,35 @@
+# Each target does its own set-up, and skips what is already there.
+
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: help demo test check benchmarks constraints
+
+help:
+	@echo "make demo         run a whole rehearsal on a small generated repository"
+	@echo "make test         run the tests on every core (ARGS='-k ledger' goes to pytest)"
+	@echo "make check        run ruff, mypy and lint-imports"
+	@echo "make benchmarks   measure speed and memory (ARGS=step picks one measure)"
+	@echo "make constraints  pin the newest dependencies in constraints.txt"
+
+demo:
+	@scripts/setup demo
+	$(BIN)/rehearse demo $(ARGS)
+
+test:
+	@scripts/setup test
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+check:
+	@scripts/setup check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks:
+	@scripts/setup benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints:
+	@scripts/constraints

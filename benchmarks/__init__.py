@@ -1,0 +1,1 @@
+"""Measures of rehearse's speed and memory. `python -m benchmarks` runs them."""
