@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.backends import NAMES, Target
+from tests.support import PROJECT, make_repo
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -16,3 +19,25 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("REHEARSE_HOME", str(state))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     return state
+
+
+@pytest.fixture(scope="session")
+def local_target():
+    return Target("local")
+
+
+@pytest.fixture(params=NAMES)
+def target(request, monkeypatch):
+    """Each backend in turn."""
+    chosen = request.getfixturevalue(f"{request.param}_target")
+    for name, value in chosen.env.items():
+        monkeypatch.setenv(name, value)
+    if gap := chosen.gaps.get(request.node.originalname):
+        request.applymarker(pytest.mark.xfail(reason=gap, strict=True))
+    return chosen
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A repository with a failing test, a secret, and a ledger that lets only the source change."""
+    return make_repo(tmp_path / "project", PROJECT)

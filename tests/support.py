@@ -1,12 +1,26 @@
 """Helpers that tests in every folder share."""
 
+import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 REHEARSE = str(Path(sys.executable).with_name("rehearse"))
+
+PROJECT = {
+    "src/calc.py": "def add(a, b):\n    return a - b\n",
+    "tests/test_calc.py": "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n",
+    "notes/plan.txt": "not for the host\n",
+    ".env": "PASSWORD=kept-at-home\n",
+    "ledger.yaml": (
+        "task: Make add add\nread: [src, tests]\nwrite: [src]\nenv: {PYTHONPATH: src}\n"
+        "prove: python -m pytest -q tests\n"
+    ),
+}
+FIX = "sed -i 's/a - b/a + b/' src/calc.py"
 
 
 def git(repo, *args, stdin=None):
@@ -48,3 +62,46 @@ def rehearse(*args, cwd=None, env=None):
     return subprocess.run(
         command, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True, stdin=subprocess.DEVNULL
     )
+
+
+def start(*args, cwd=None, env=None):
+    """Start the installed command, in a process group of its own."""
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    command = [REHEARSE, *map(str, args)]
+    return subprocess.Popen(command, cwd=cwd, env={**os.environ, **(env or {})}, text=True, process_group=0, **streams)
+
+
+def wait_for(condition, seconds=60):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return value
+
+
+def transcript(directory, kind=None):
+    """The whole lines written so far."""
+    path = Path(directory, "transcript.jsonl")
+    lines = map(json.loads, path.read_bytes().split(b"\n")[:-1] if path.exists() else [])
+    return [line for line in lines if kind in (None, line["type"])]
+
+
+def load(directory, name="receipt.json"):
+    return json.loads(Path(directory, name).read_text())
+
+
+def snapshot(root):
+    """Every path under `root` with its mode and contents."""
+
+    def contents(path):
+        return os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
+
+    return {str(path.relative_to(root)): (path.lstat().st_mode, contents(path)) for path in Path(root).rglob("*")}
+
+
+def patched(repo, directory, destination):
+    """A fresh clone with the run's patch applied by git."""
+    git(repo, "clone", "--quiet", ".", destination)
+    git(destination, "apply", "--allow-empty", Path(directory, "patch.diff"))
+    return Path(destination)

@@ -134,7 +134,14 @@ def _start(
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_INHERITED)}
     command = ["git", "-C", str(repo), *(word for setting in _SETTINGS for word in ("-c", setting)), *args]
     try:
-        return subprocess.Popen(command, env={**inherited, **_FIXED, **(env or {})}, stdout=subprocess.PIPE, **streams)
+        return subprocess.Popen(
+            command,
+            env={**inherited, **_FIXED, **(env or {})},
+            stdout=subprocess.PIPE,
+            # Out of reach of Ctrl-C, so that teardown can build the patch. A fetch may have to ask for a password.
+            start_new_session=not {"fetch", "ls-remote", "clone"}.intersection(args),
+            **streams,
+        )
     except OSError as error:
         raise InputError(f"cannot run git: {error.strerror}", hint="Install git, and put it on PATH.") from None
 

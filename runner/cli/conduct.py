@@ -18,6 +18,7 @@ def conduct(options: Options, agent: Agent, *, as_json: bool = False) -> Receipt
     run = Run(options, agent, live)
     try:
         with run:
+            live.clear()
             agent.draft(run)
     except (RehearseError, KeyboardInterrupt) as error:
         if run.receipt is None:

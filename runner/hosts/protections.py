@@ -1,10 +1,11 @@
 """Which protections a host really has, judged from what its worker found on starting."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from runner.hosts.protocol import PROTECTIONS
-from runner.model.errors import ProtectionError
+from runner.model.errors import InputError, ProtectionError
+from runner.model.schema import suggest
 
 WAIVE_ALL = " ".join(f"--waive {name}" for name in PROTECTIONS)
 
@@ -22,6 +23,13 @@ class NoSandboxError(ProtectionError):
             )
         hint = f"{remedy}, or use `--host docker`. To run with no isolation at all: {WAIVE_ALL}"
         super().__init__(f"no sandbox can run on this host: {said}", hint=hint)
+
+
+def waivers(written: Iterable[str]) -> frozenset[str]:
+    names = frozenset(name.strip().lower() for each in written for name in each.split(","))
+    for name in names - set(PROTECTIONS):
+        raise InputError(f"there is no protection {name!r} to waive", hint=suggest(name, PROTECTIONS))
+    return names
 
 
 def missing(facts: Mapping[str, Any]) -> dict[str, str]:

@@ -7,9 +7,8 @@ from pathlib import PurePath
 from typing import Any
 
 from runner.bundle.bundle import open_bundle
-from runner.hosts.protocol import PROTECTIONS
+from runner.hosts.protections import waivers
 from runner.model.errors import InputError
-from runner.model.schema import suggest
 from runner.model.version import __version__
 from runner.policy.load import load_policy
 from runner.record import directory as names
@@ -26,9 +25,7 @@ _NOT_THE_PROJECT = {"tests", "test", "docs", "examples", "scripts", "benchmarks"
 
 class Inputs:
     def __init__(self, options: Options) -> None:
-        self.waived = frozenset(name.lower() for name in options.waive)
-        for name in self.waived - set(PROTECTIONS):
-            raise InputError(f"there is no protection {name!r} to waive", hint=suggest(name, PROTECTIONS))
+        self.waived = waivers(options.waive)
         if options.timeout is not None and not 0 < options.timeout < math.inf:
             raise InputError(f"the timeout cannot be {options.timeout:g}", hint="Give a number of seconds above 0.")
         if options.out:

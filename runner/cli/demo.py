@@ -1,0 +1,36 @@
+"""`rehearse demo`."""
+
+from dataclasses import replace
+
+import click
+
+from runner.cli.output import json_option, say
+
+
+@click.command()
+@json_option
+def demo_command(as_json: bool) -> int:
+    """Watch a whole rehearsal, on a small generated repository."""
+    from runner.bundle.request import Request
+    from runner.cli.conduct import conduct
+    from runner.hosts.protocol import PROTECTIONS
+    from runner.model.errors import ProtectionError
+    from runner.rehearsal.demo import Demo, make_repository
+    from runner.rehearsal.options import Options
+
+    def narrate(caption: str) -> None:
+        if not as_json:
+            say(f"\n# {caption}", colour="cyan")
+
+    repository = make_repository()
+    options = Options(Request(repository), host="local")
+    try:
+        receipt = conduct(options, Demo(narrate), as_json=as_json)
+    except ProtectionError as error:
+        say(f"NOT ISOLATED: {error.message}", colour="red", bold=True, err=True)
+        say(f"The demo goes on, as its commands are its own. A real rehearsal would refuse. {error.hint}", err=True)
+        receipt = conduct(replace(options, waive=PROTECTIONS), Demo(narrate), as_json=as_json)
+    if not as_json:
+        say(f"\nThe demo's repository is at {repository}")
+        say("Next: `rehearse show last --patch`, then `rehearse init FILE` in a repository of your own.")
+    return receipt.exit_code

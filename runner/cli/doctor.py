@@ -1,0 +1,59 @@
+"""`rehearse doctor`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from runner.cli.output import json_option, one_line, print_json, say
+from runner.model.errors import RehearseError
+
+
+@click.command()
+@click.option("--host", "hosts", multiple=True, metavar="HOST", help="A host to try. Default: local.")
+@click.option("--waive", multiple=True, metavar="NAME", help="Try it without that protection.")
+@json_option
+def doctor_command(hosts: tuple[str, ...], waive: tuple[str, ...], as_json: bool) -> int:
+    """Check that rehearsals can run here: start a real host, run a command, and tear it down."""
+    from runner.hosts import backends
+    from runner.hosts.protections import waivers
+    from runner.rehearsal.probe import probe
+
+    waived = waivers(waive)
+    checks = [_check_git()]
+    for name in hosts or ("local",):
+        found = probe(backends.candidates(name)[0], waived)
+        checks.append(_failure(name, found.error) if found.error else _success(name, found.description))
+    if as_json:
+        print_json(checks)
+    else:
+        for check in checks:
+            _print(check)
+    return next((check["exit_code"] for check in checks if not check["ok"]), 0)
+
+
+def _check_git() -> dict[str, Any]:
+    from runner.bundle.git import git
+
+    try:
+        return {"name": "git", "ok": True, "detail": [git(Path("/"), "version").decode().strip()]}
+    except RehearseError as error:
+        return _failure("git", error)
+
+
+def _failure(name: str, error: RehearseError) -> dict[str, Any]:
+    return {"name": name, "ok": False, "detail": [error.message], "remedy": error.hint, "exit_code": error.exit_code}
+
+
+def _success(name: str, host: dict[str, Any]) -> dict[str, Any]:
+    detail = [f"{state}: {', '.join(host[state])}" for state in ("enforced", "declared", "waived") if host[state]]
+    detail.append("limits: " + ", ".join(f"{limit} by {means}" for limit, means in host["limits"].items()))
+    runtimes = [f"{runtime} {host['env'][runtime]}" for runtime in ("python", "node") if runtime in host["env"]]
+    detail.append(f"commands find: {', '.join(runtimes) or 'neither Python nor Node'}")
+    return {"name": name, "ok": True, "detail": detail, "host": host}
+
+
+def _print(check: dict[str, Any]) -> None:
+    say(f"{'ok  ' if check['ok'] else 'FAIL'}  {one_line(check['name'])}", colour="green" if check["ok"] else "red")
+    for text in filter(None, [*check["detail"], check.get("remedy")]):
+        say(f"      {one_line(text)}")

@@ -1,0 +1,143 @@
+import json
+import os
+import pwd
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import venv
+from pathlib import Path
+
+import pytest
+
+from runner import Rehearsal
+from tests.support import FIX, PROJECT, ROOT, commit, load, make_repo, rehearse, transcript, write
+
+WAIVE = ["--waive", "filesystem", "--waive", "network", "--waive", "processes"]
+
+
+@pytest.fixture
+def blocked(tmp_path):
+    """An environment in which bubblewrap is installed but refused, as under Ubuntu's AppArmor."""
+    write(tmp_path, {"bin/bwrap": "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2\nexit 1\n"})
+    return {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}", "DOCKER_HOST": f"unix://{tmp_path}/none"}
+
+
+def virtualenv(path, files):
+    venv.create(path, symlinks=True)
+    write(next(path.glob("lib/python*/site-packages")), files)
+
+
+def test_without_a_sandbox_a_run_refuses_and_leaves_nothing(project, blocked, home):
+    for flags in ([], WAIVE[:2]):
+        done = rehearse("run", "-c", "true", *flags, cwd=project, env=blocked)
+        assert (done.returncode, "uid map" in done.stderr, "AppArmor" in done.stderr) == (2, True, True)
+    assert list(home.glob("*/*")) == []
+    doctor = rehearse("doctor", "--host", "local", env=blocked)
+    assert (doctor.returncode, "AppArmor" in doctor.stdout) == (2, True)
+
+
+def test_a_waived_run_says_so_and_still_cleans_up(project, blocked, tmp_path):
+    commands = ["-c", FIX, "-c", "pwd; setsid env -i sleep 300 & echo $!"]
+    rehearse("run", *WAIVE, *commands, "--out", tmp_path / "out", cwd=project, env=blocked)
+    receipt = load(tmp_path / "out")
+    assert (receipt["verdict"], receipt["hosts"][0]["enforced"], receipt["hosts"][0]["waived"]) == (
+        "proven",
+        [],
+        WAIVE[1::2],
+    )
+    workspace, pid = transcript(tmp_path / "out", "tool")[1]["result"]["stdout"].split()
+    assert (os.path.exists(workspace), os.path.exists(f"/proc/{pid}")) == (False, False)
+
+
+def test_a_waiver_does_not_drop_a_protection_that_is_available(project):
+    receipt = json.loads(rehearse("run", *WAIVE, "--json", cwd=project).stdout)
+    assert (len(receipt["hosts"][0]["enforced"]), receipt["hosts"][0]["waived"]) == (3, [])
+
+
+def test_only_the_demo_goes_on_without_a_sandbox(blocked):
+    done = rehearse("demo", env=blocked)
+    assert ("NOT ISOLATED" in done.stderr, "enforced: nothing" in done.stdout, "passed:" in done.stdout) == (True,) * 3
+
+
+def test_doctor_starts_a_real_host():
+    done = rehearse("doctor", "--host", "local", "--json")
+    assert (done.returncode, len(json.loads(done.stdout)[1]["host"]["enforced"])) == (0, 3)
+
+
+@pytest.mark.parametrize("where", ["project/.venv", "elsewhere"])
+@pytest.mark.parametrize("install", ["editable", "copy"])
+def test_imports_resolve_to_the_workspace(project, tmp_path, monkeypatch, where, install):
+    commit(project, {"ledger.yaml": "write: src"})
+    installed = {"calc.pth": f"{project}/src\n"} if install == "editable" else {"calc.py": "add = 'installed'\n"}
+    virtualenv(tmp_path / where, {**installed, "dependency.py": ""})
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    if where == "elsewhere":
+        monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / where))
+    with Rehearsal(project) as r:
+        r.write("src/calc.py", "add = 'draft'\n")
+        assert r.bash("python -c 'import calc, dependency; print(calc.add)'").stdout == "draft\n"
+        assert not r.bash('touch "$VIRTUAL_ENV/x"').ok
+        assert not r.bash(f"cat {project}/.env || cat {project}/notes/plan.txt || ls {project}/.git").ok
+
+
+def test_installations_in_the_home_directory_are_shown_and_nothing_else_there(project, tmp_path, monkeypatch):
+    home = tmp_path / "user"
+    files = {
+        ".nvm/versions/node/v9/bin/node": "#!/bin/sh\necho v9.0.0\n",
+        ".nvm/versions/node/v9/lib/node_modules/npm/index.js": "",
+        ".nvm/versions/node/v9/etc/npmrc": "token",
+        ".pyenv/shims/tool": "#!/bin/sh\necho shim\n",
+        ".pyenv/version": "3.9\n",
+        ".pyenv/versions/3.9.10/bin/tool": "#!/bin/sh\necho pyenv\n",
+        ".pyenv/versions/3.9.10/lib/python3.9/os.py": "",
+        ".local/bin/uv": "#!/bin/sh\necho uv\n",
+        ".local/bin/private": "#!/bin/sh\n",
+        ".local/lib/node_modules/x": "",
+        ".ssh/id_rsa": "",
+    }
+    write(home, files)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("PYENV_VERSION", raising=False)
+    monkeypatch.setenv("PATH", f"{home}/.nvm/versions/node/v9/bin:{home}/.pyenv/shims:{home}/.local/bin:/usr/bin:/bin")
+    with Rehearsal(project) as r:
+        assert r.bash("node; tool; uv").stdout == "v9.0.0\npyenv\nuv\n"
+        assert r.bash(f"ls -A {home}; cat {home}/.nvm/versions/node/v9/etc/npmrc").stdout == ".nvm\n.pyenv\n"
+    assert r.receipt.bundle.env["node"] == "9.0.0"
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="the whole suite is running as an ordinary user")
+def test_an_ordinary_user_gets_the_same_protections():
+    """Root's own Python may be private, so this one is the system's, with the packages mounted where it can read them."""
+    nobody = pwd.getpwnam("nobody")
+    python = shutil.which(f"python{sys.version_info[0]}.{sys.version_info[1]}", path="/usr/bin") or sys.executable
+    with tempfile.TemporaryDirectory() as folder:
+        top = Path(folder)
+        make_repo(top / "repo", {**PROJECT, "ledger.yaml": "write: src\nprove: grep -q + src/calc.py"})
+        for name in ("runner", "policies"):
+            shutil.copytree(ROOT / name, top / name)
+        subprocess.run(["chown", "-R", "nobody", top], check=True)
+        (top / "site").mkdir()
+        become = f"setpriv --reuid {nobody.pw_uid} --regid {nobody.pw_gid} --clear-groups"
+        script = f'mount --bind -o ro "$0" site && cd repo && exec {become} "$@"'
+        program = [python, "-c", "from runner.cli.main import main; main()", "run", "--json", "-c", FIX]
+        done = subprocess.run(
+            [
+                "unshare",
+                "--mount",
+                "sh",
+                "-c",
+                script,
+                sysconfig.get_path("purelib"),
+                *program,
+                "-c",
+                "chmod 0 src/* src",
+            ],
+            cwd=top,
+            env={"PATH": "/usr/bin:/bin", "HOME": folder, "PYTHONPATH": f"{top}:{top}/site"},
+            capture_output=True,
+        )
+    assert done.returncode == 0, done.stderr
+    host = json.loads(done.stdout)["hosts"][0]
+    assert (len(host["enforced"]), host["limits"]) == (3, {"memory": "rlimit", "pids": "rlimit"})
