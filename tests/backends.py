@@ -41,4 +41,4 @@ class Target:
                 backend.destroy(label)
 
     def _backend(self):
-        return closing(backends.candidates(self.host, image=self.image, ssh_config=self.ssh_config)[0])
+        return closing(backends.choose(self.host, image=self.image, ssh_config=self.ssh_config))

@@ -8,8 +8,21 @@ from hypothesis import settings
 from tests.backends import NAMES, Target
 from tests.support import PROJECT, make_repo
 
+pytest_plugins = [f"tests.testbeds.{path.stem}" for path in Path(__file__).with_name("testbeds").glob("[a-z]*.py")]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """An engine or a cluster is slow to start, so the tests that use one all go to the same process."""
+    for item in items:
+        used = [*item.fixturenames, getattr(item, "callspec", None) and item.callspec.params.get("target")]
+        for service in ("kubernetes", "docker"):
+            if any(str(name).startswith(service) for name in used):
+                item.add_marker(pytest.mark.xdist_group(service))
+                break
 
 
 @pytest.fixture(autouse=True)
@@ -17,6 +30,7 @@ def home(tmp_path_factory, monkeypatch):
     """A state directory for each test, and this virtualenv as the user's toolchain."""
     state = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("REHEARSE_HOME", str(state))
+    monkeypatch.setenv("REHEARSE_CONFIG", os.devnull)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     return state
 

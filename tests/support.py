@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 REHEARSE = str(Path(sys.executable).with_name("rehearse"))
 
@@ -62,6 +64,11 @@ def rehearse(*args, cwd=None, env=None):
     return subprocess.run(
         command, cwd=cwd, env={**os.environ, **(env or {})}, capture_output=True, text=True, stdin=subprocess.DEVNULL
     )
+
+
+def unavailable(reason):
+    """A backend that cannot run here is skipped on a developer's machine, and is a failure in CI."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def start(*args, cwd=None, env=None):

@@ -22,7 +22,7 @@ def doctor_command(hosts: tuple[str, ...], waive: tuple[str, ...], as_json: bool
     waived = waivers(waive)
     checks = [_check_git()]
     for name in hosts or ("local",):
-        found = probe(backends.candidates(name)[0], waived)
+        found = probe(backends.choose(name), waived)
         checks.append(_failure(name, found.error) if found.error else _success(name, found.description))
     if as_json:
         print_json(checks)

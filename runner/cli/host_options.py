@@ -14,12 +14,14 @@ from runner.rehearsal.options import Options
 R = TypeVar("R")
 
 _OPTIONS = (
-    click.option("--host", default="auto", metavar="HOST", help="Where to run. Default: auto."),
+    click.option("--host", default="auto", metavar="HOST", help="auto, local, docker, ssh://HOST, or a name of yours."),
+    click.option("--image", metavar="IMAGE", help="The container image. Default: one for the ledger's runtime."),
+    click.option("--ssh-config", metavar="FILE", help="An OpenSSH configuration, in place of your own."),
     click.option("--timeout", type=float, metavar="SECONDS", help="For each command, in place of the policy's."),
     click.option("--waive", multiple=True, metavar="NAME", help="Go on without filesystem, network or processes."),
     click.option("--out", type=Path, metavar="DIR", help="A new or empty directory for the run's record."),
 )
-_FIELDS = ("host", "timeout", "waive", "out")
+_FIELDS = ("host", "image", "ssh_config", "timeout", "waive", "out")
 
 
 def host_options(command: Callable[..., R]) -> Callable[..., R]:

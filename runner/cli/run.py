@@ -24,7 +24,7 @@ def run_command(
     \b
     Examples:
       rehearse run --read . -c 'python -m pytest'
-      rehearse run --given failing-test.diff --patch fix.diff
+      rehearse run --ledger ledger.yaml --given failing-test.diff --patch fix.diff
     """
     from runner.bundle.patches import MAX_PATCH_BYTES
     from runner.cli.conduct import conduct

@@ -1,22 +1,63 @@
-"""Finding a backend by what the user wrote, or by what a lease stored. Each backend loads only when it is used."""
+"""Finding a backend by what the user wrote, or by what a lease stored. Each backend loads only when it is used.
 
+A backend is the module `runner.hosts.<kind>`, with two functions: `from_choice(Choice)` and `from_address(address)`.
+Neither connects to anything.
+"""
+
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
-from runner.hosts.protocol import Backend
-from runner.model.errors import InputError
+from runner.hosts import config
+from runner.hosts.protocol import Backend, Choice
+from runner.model.errors import InputError, RehearseError
+from runner.model.schema import suggest
+
+KINDS = ("local", "docker", "ssh")
+_WITH_IMAGES = ("docker", "kubernetes")
 
 
-def candidates(host: str, *, image: str | None = None, ssh_config: str | None = None) -> list[Backend]:
-    """The backends to try, in order: the next is used only where no sandbox can run on the one before."""
-    if host in ("auto", "local") and not image:
-        return [at({"kind": "local"})]
-    raise InputError(f"there is no host {host!r}", hint="Use `local`.")
+def choose(host: str, *, image: str | None = None, ssh_config: str | None = None) -> Backend:
+    return _chosen(host if host != "auto" else "docker" if image else "local", image, ssh_config)
+
+
+def fallback(host: str) -> Backend | None:
+    """Where no sandbox can run on the chosen backend: one that can be reached, if the choice was left to us."""
+    if host != "auto":
+        return None
+    backend = choose("docker")
+    try:
+        backend.connect()
+    except RehearseError:
+        backend.close()
+        return None
+    return backend
 
 
 def at(address: Mapping[str, Any]) -> Backend:
-    if address.get("kind") == "local":
-        from runner.hosts.local import LocalBackend
+    if address.get("kind") not in KINDS:
+        raise InputError(f"this release has no host of kind {address.get('kind')!r}", hint="Upgrade rehearse.")
+    backend: Backend = importlib.import_module(f"runner.hosts.{address['kind']}").from_address(address)
+    return backend
 
-        return LocalBackend()
-    raise InputError(f"this release has no host of kind {address.get('kind')!r}", hint="Upgrade rehearse.")
+
+def _chosen(host: str, image: str | None, ssh_config: str | None) -> Backend:
+    named = None
+    if _kind(host) not in KINDS:
+        hosts = config.named_hosts()
+        if host not in hosts:
+            known = ["auto", *(kind if kind in ("local", "docker") else f"{kind}://..." for kind in KINDS), *hosts]
+            raise InputError(f"there is no host {host!r}", hint=f"{suggest(host, known)} Names go in {config.path()}.")
+        named = hosts[host]
+        host = named.target
+        if _kind(host) not in KINDS:
+            raise named.document.error(("hosts", named.name, "host"), f"{host!r} is no host", suggest(host, KINDS))
+    if image and _kind(host) not in _WITH_IMAGES:
+        raise InputError(f"a {_kind(host)} host cannot use an image", hint="Drop --image, or use `--host docker`.")
+    module = importlib.import_module(f"runner.hosts.{_kind(host)}")
+    backend: Backend = module.from_choice(Choice(host, named, image, ssh_config))
+    return backend
+
+
+def _kind(host: str) -> str:
+    return host.partition("://")[0]

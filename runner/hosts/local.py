@@ -6,12 +6,23 @@ from typing import Any
 
 from runner.hosts.machine import keeper_config, remnants
 from runner.hosts.protections import NoSandboxError
-from runner.hosts.protocol import Connection, Remnant, Spec
+from runner.hosts.protocol import Choice, Connection, Remnant, Spec
 from runner.hosts.streams import ProcessStream
+from runner.model.errors import InputError
 from runner.worker import boot, survey
 from runner.worker.label import Label
 
 _LINUX = sys.platform == "linux"
+
+
+def from_choice(choice: Choice) -> "LocalBackend":
+    if choice.target != "local" or (choice.named and len(choice.named.values) > 1):
+        raise InputError("the local host takes no address and no settings", hint="Write `local` alone.")
+    return LocalBackend()
+
+
+def from_address(address: Mapping[str, Any]) -> "LocalBackend":
+    return LocalBackend()
 
 
 class LocalBackend:

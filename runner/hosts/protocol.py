@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from runner.hosts.config import Named
 from runner.model.limits import Limits
 from runner.worker.label import Label
 
@@ -27,6 +28,16 @@ class Stream(Protocol):
 
     def close(self) -> None:
         """Let the other side see the end of its input. Never raises."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user asked for."""
+
+    target: str  # such as `docker` or `ssh://user@host`
+    named: Named | None = None  # the entry in the user's config that led here
+    image: str | None = None
+    ssh_config: str | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from runner.hosts import backends
+from runner.hosts.protections import NoSandboxError
 from runner.model.errors import HostError, InputError, ProtectionError, RecordError, SetupError
 from runner.model.log import log
 from runner.record import store
@@ -53,7 +54,7 @@ class Run:
                 self._open_record(resources)
                 self._resources = resources.pop_all()
                 with self._noting_errors():
-                    self._backend = self.draft.open(self._candidates)
+                    self._provision()
                     self._tools = Tools(self.draft)
                     self.interrupts.check()
                 if self._errors:
@@ -100,9 +101,8 @@ class Run:
     def _select(self, resources: contextlib.ExitStack) -> None:
         options = self._options
         self._observer.progress("Reading the bundle")
-        self._candidates = backends.candidates(options.host, image=options.image, ssh_config=options.ssh_config)
-        for backend in self._candidates:
-            resources.callback(backend.close)
+        self._backend = backends.choose(options.host, image=options.image, ssh_config=options.ssh_config)
+        resources.callback(lambda: self._backend.close())
         self.inputs = Inputs(options)
         resources.callback(self.inputs.bundle.close)
         self._prompt = self._caller.prepare(self.inputs)
@@ -125,6 +125,17 @@ class Run:
         self._context = Context(self.inputs, lease, self.recorder, self._observer, self.interrupts)
         self.draft = Stage(self._context, "draft")
         self._keep = True
+
+    def _provision(self) -> None:
+        try:
+            self.draft.open(self._backend)
+        except NoSandboxError as refusal:
+            self.draft.tear_down()
+            if not (other := backends.fallback(self._options.host)):
+                raise
+            self._observer.notice(f"{refusal.message}; using {other.kind} instead")
+            self._backend = other
+            self.draft.open(other)
 
     def _finish(self) -> None:
         self.interrupts.abandon_calls = True
@@ -149,7 +160,7 @@ class Run:
     def _prove(self) -> None:
         stage = Stage(self._context, "proof")
         with self._noting_errors():
-            stage.open([self._backend])
+            stage.open(self._backend)
             prove(stage, self.recorder)
         with self._noting_errors():
             stage.tear_down()

@@ -1,11 +1,9 @@
 """One host of a rehearsal, from its lease to its residue: made, given the base, set up, and torn down."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runner.hosts.client import Client, Execution, Touched
 from runner.hosts.host import Host
-from runner.hosts.protections import NoSandboxError
 from runner.hosts.protocol import Backend, Spec
 from runner.model.errors import HostError, SetupError
 from runner.record import store
@@ -42,11 +40,10 @@ class Stage:
         self._context, self._record = context, context.recorder.record
         self._ran_commands = False
 
-    def open(self, candidates: Sequence[Backend]) -> Backend:
-        """Use the first backend on which a sandbox can run, and return it."""
+    def open(self, backend: Backend) -> None:
         context, inputs = self._context, self.inputs
         with context.interrupts.allowed():
-            backend = self._start_any(candidates)
+            self._start(backend)
             context.observer.progress(f"Sending {len(inputs.base.paths)} files to the {self.role} host")
             self.client.load(inputs.base.stream())
         shadowed = self.client.configure(inputs.ledger.env, inputs.packages)
@@ -57,7 +54,6 @@ class Stage:
         self.tracker = Tracker(self.client, inputs.base, inputs.referee, context.recorder.directory)
         if inputs.ledger.setup:
             self._set_up()
-        return backend
 
     def execute(self, command: str, timeout: float | None = None) -> Execution:
         limits, context = self.inputs.limits, self._context
@@ -111,24 +107,10 @@ class Stage:
         strays = (f"{host.places['workspace']}/{path}" for path in self.tracker.strays)
         return findings.found_inside(self.role, inventory, strays)
 
-    def _start_any(self, candidates: Sequence[Backend]) -> Backend:
-        try:
-            candidates[0].connect()
-            return self._start(candidates[0])
-        except NoSandboxError as refusal:
-            self.tear_down()
-            for backend in candidates[1:]:
-                try:
-                    backend.connect()
-                except HostError:
-                    continue
-                self._context.observer.notice(f"{refusal.message}; using {backend.kind} instead")
-                return self._start(backend)
-            raise
-
-    def _start(self, backend: Backend) -> Backend:
+    def _start(self, backend: Backend) -> None:
         context, inputs = self._context, self.inputs
         context.observer.progress(f"Starting the {self.role} host")
+        backend.connect()
         runtime, bundle = inputs.ledger.runtime, inputs.bundle
         with context.interrupts.held():
             spec = Spec(
@@ -148,7 +130,6 @@ class Stage:
         with context.interrupts.held():
             self._record("host", role=self.role, **self.host.description)
         context.interrupts.check()
-        return backend
 
     def _set_up(self) -> None:
         touched: dict[str, Touched] = {}

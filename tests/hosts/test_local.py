@@ -109,7 +109,7 @@ def test_installations_in_the_home_directory_are_shown_and_nothing_else_there(pr
 
 @pytest.mark.skipif(os.getuid() != 0, reason="the whole suite is running as an ordinary user")
 def test_an_ordinary_user_gets_the_same_protections():
-    """Root's own Python may be private, so this one is the system's, with the packages mounted where it can read them."""
+    """Root's own Python may be private, so this one is the system's, with the packages mounted for it."""
     nobody = pwd.getpwnam("nobody")
     python = shutil.which(f"python{sys.version_info[0]}.{sys.version_info[1]}", path="/usr/bin") or sys.executable
     with tempfile.TemporaryDirectory() as folder:
