@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from runner.hosts import backends
 
-NAMES = ["local"]
+NAMES = ["local", "docker", "ssh"]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,122 @@
+"""A private Docker engine, with no bridge and no registry. It needs root."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.backends import Target
+from tests.support import ROOT, unavailable, wait_for
+
+CACHE = Path.home() / ".cache" / "rehearse-testbed"
+DEBIAN, BUSYBOX = "testbed/debian", "testbed/busybox"
+
+
+@dataclass(frozen=True)
+class Engine:
+    url: str
+    pid: int
+
+    @property
+    def env(self):
+        return {"DOCKER_HOST": self.url, "REHEARSE_WORKER_IMAGE": DEBIAN}
+
+    def attempt(self, *args, stdin=""):
+        command = ["docker", "--host", self.url, *map(str, args)]
+        return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=280)
+
+    def docker(self, *args, stdin=""):
+        """The output of the `docker` command, which must succeed."""
+        done = self.attempt(*args, stdin=stdin)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    def build(self, name, dockerfile):
+        self.docker("build", "--network", "none", "--force-rm", "--tag", name, "-", stdin=dockerfile)
+        return name
+
+    def empty(self):
+        """Images stay, because importing them is slow."""
+        if containers := self.docker("ps", "--all", "--quiet").split():
+            self.attempt("rm", "--force", "--volumes", *containers)
+        if volumes := self.docker("volume", "ls", "--quiet").split():
+            self.attempt("volume", "rm", *volumes)
+
+
+def root_file_system(name):
+    if not (CACHE / f"{name}.tar").exists():
+        subprocess.run([ROOT / "scripts" / "testbed-images"], check=True, stdout=subprocess.DEVNULL)
+    return CACHE / f"{name}.tar"
+
+
+@contextlib.contextmanager
+def data_root(kind):
+    """A directory that outlasts the session, and that no other process is using."""
+    CACHE.mkdir(parents=True, exist_ok=True)
+    for slot in itertools.count():
+        with open(CACHE / f"{kind}-{slot}.lock", "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            yield CACHE / f"{kind}-{slot}"
+            return
+
+
+@contextlib.contextmanager
+def running_engine(*flags):
+    if os.getuid() != 0 or not shutil.which("dockerd"):
+        unavailable("a private Docker engine needs root and dockerd")
+    # pytest's own directories are too long for a socket's path.
+    with data_root("docker") as data, tempfile.TemporaryDirectory(prefix="engine-") as folder:
+        state = Path(folder)
+        (state / "daemon.json").write_text("{}")
+        command = [
+            *("setpriv", "--pdeathsig", "TERM", "dockerd", "--host", f"unix://{state}/docker.sock"),
+            *("--data-root", data, "--exec-root", state / "exec", "--pidfile", state / "pid"),
+            *("--config-file", state / "daemon.json", "--containerd-namespace", f"testbed-{data.name}"),
+            *("--bridge=none", "--iptables=false", "--ip-forward=false", "--ip-masq=false", *flags),
+        ]
+        with open(state / "log", "wb") as log:
+            daemon = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+        engine = Engine(f"unix://{state}/docker.sock", daemon.pid)
+        try:
+            wait_for(lambda: daemon.poll() is not None or engine.attempt("version").returncode == 0)
+            if daemon.poll() is not None:
+                unavailable(f"dockerd cannot run here: {(state / 'log').read_text()[-1000:]}")
+            engine.empty()
+            for image in (DEBIAN, BUSYBOX):
+                if engine.attempt("image", "inspect", image).returncode:
+                    engine.docker("import", root_file_system(image.partition("/")[2]), image)
+            yield engine
+            engine.empty()
+        finally:
+            daemon.terminate()
+            daemon.wait(60)
+            subprocess.run(["umount", state / "exec/netns/default"], capture_output=True)
+
+
+@pytest.fixture(autouse=True)
+def no_default_engine(monkeypatch):
+    """No test may reach the machine's own engine, as `--host auto` would where bubblewrap is blocked."""
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent/docker.sock")
+    for name in ("DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH", "REHEARSE_WORKER_IMAGE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def docker_engine():
+    with running_engine() as engine:
+        yield engine
+
+
+@pytest.fixture(scope="session")
+def docker_target(docker_engine):
+    return Target("docker", image=DEBIAN, env=docker_engine.env)
