@@ -1,0 +1,70 @@
+"""Where a machine is, and how to recognise it."""
+
+import base64
+import contextlib
+import hashlib
+import itertools
+import re
+import shlex
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from runner.model.errors import HostError
+from runner.worker import boot
+
+URL_HINT = "Write ssh://[USER@]HOST[:PORT], with an IPv6 address in brackets."
+KEY_HINT = "Copy the line of the machine's /etc/ssh/ssh_host_ed25519_key.pub, not its fingerprint."
+
+# Both names reach a ProxyCommand's shell, so neither may start with a dash or hold a shell's punctuation.
+_URL = re.compile(
+    r"ssh://(?:(?P<user>\w[\w.@+-]*)@)?(?:(?P<host>\w[\w.+-]*)|\[(?P<bracketed>[\w:][\w:.%-]*)\])(?::(?P<port>[0-9]{1,5}))?/?"
+)
+
+
+class Unreachable(HostError):
+    """Another attempt may succeed."""
+
+
+class Untrusted(HostError):
+    """The machine's key is unknown, changed or revoked."""
+
+
+class Url(NamedTuple):
+    user: str | None
+    host: str
+    port: str | None
+
+
+@dataclass(frozen=True)
+class Place:
+    target: str  # an ssh:// address; for disposable hosts, their name in the user's config
+    ssh_config: str | None = None
+    host_key: str | None = None
+    python: str = "python3"
+
+    def command(self, *arguments: str) -> str:
+        """What the login shell runs."""
+        home = "~/" if self.python.startswith("~/") else ""
+        return f"exec {home}{shlex.join([self.python.removeprefix(home), *boot.FLAGS, *arguments])}"
+
+
+def split_url(text: str) -> Url | None:
+    found = _URL.fullmatch(text)
+    if not found or not 0 < int(found["port"] or 22) < 65536:
+        return None
+    return Url(found["user"], found["host"] or found["bracketed"], found["port"])
+
+
+def public_key(line: str) -> str | None:
+    """`TYPE BASE64`, from a line of a .pub file, of known_hosts or of ssh-keyscan."""
+    words = line.split()
+    for kind, text in itertools.pairwise(words):
+        with contextlib.suppress(ValueError):
+            name, blob = kind.encode("ascii"), base64.b64decode(text, validate=True)
+            if re.fullmatch(r"[\w@.-]+", kind) and blob.startswith(len(name).to_bytes(4) + name):
+                return f"{kind} {text}"
+    return None
+
+
+def fingerprint(key: str) -> str:
+    return "SHA256:" + base64.b64encode(hashlib.sha256(base64.b64decode(key.split()[1])).digest()).decode().rstrip("=")
