@@ -10,26 +10,38 @@ from runner.model.errors import RehearseError
 
 
 @click.command()
-@click.option("--host", "hosts", multiple=True, metavar="HOST", help="A host to try. Default: local.")
+@click.option("--host", "hosts", multiple=True, metavar="HOST", help="A host to try. Default: local, docker, yours.")
+@click.option("--image", metavar="IMAGE", help="The container image to try.")
+@click.option("--ssh-config", metavar="FILE", help="An OpenSSH configuration, in place of your own.")
 @click.option("--waive", multiple=True, metavar="NAME", help="Try it without that protection.")
 @json_option
-def doctor_command(hosts: tuple[str, ...], waive: tuple[str, ...], as_json: bool) -> int:
-    """Check that rehearsals can run here: start a real host, run a command, and tear it down."""
+def doctor_command(
+    hosts: tuple[str, ...], image: str | None, ssh_config: str | None, waive: tuple[str, ...], as_json: bool
+) -> int:
+    """Check that rehearsals can run: start a real host, run a command, and tear it down.
+
+    Each host that you name must work. Without --host, so must each in your configuration, and one of local and docker.
+    """
     from runner.hosts import backends
+    from runner.hosts.config import named_hosts
     from runner.hosts.protections import waivers
     from runner.rehearsal.probe import probe
 
     waived = waivers(waive)
+    either = [] if hosts else ["docker"] if image else ["local", "docker"]
     checks = [_check_git()]
-    for name in hosts or ("local",):
-        found = probe(backends.choose(name), waived)
+    for name in hosts or [*either, *([] if image else named_hosts())]:
+        found = probe(backends.choose(name, image=image, ssh_config=ssh_config), waived)
         checks.append(_failure(name, found.error) if found.error else _success(name, found.description))
+    one_works = any(check["ok"] for check in checks if check["name"] in either)
+    for check in checks:
+        check["required"] = not (one_works and check["name"] in either)
     if as_json:
         print_json(checks)
     else:
         for check in checks:
             _print(check)
-    return next((check["exit_code"] for check in checks if not check["ok"]), 0)
+    return next((check["exit_code"] for check in checks if check["required"] and not check["ok"]), 0)
 
 
 def _check_git() -> dict[str, Any]:
@@ -54,6 +66,7 @@ def _success(name: str, host: dict[str, Any]) -> dict[str, Any]:
 
 
 def _print(check: dict[str, Any]) -> None:
-    say(f"{'ok  ' if check['ok'] else 'FAIL'}  {one_line(check['name'])}", colour="green" if check["ok"] else "red")
+    word, colour = ("ok", "green") if check["ok"] else ("FAIL", "red") if check["required"] else ("no", "yellow")
+    say(f"{word:<6}{one_line(check['name'])}", colour=colour)
     for text in filter(None, [*check["detail"], check.get("remedy")]):
         say(f"      {one_line(text)}")

@@ -20,6 +20,8 @@ COMMANDS = {
     "run": "run",
     "list": "runs",
     "show": "runs",
+    "audit": "audit",
+    "reap": "audit",
 }
 
 

@@ -32,6 +32,14 @@ class Touched(NamedTuple):
     path: str
     mode: int
     size: int
+    file: File | None = None  # if its contents came along
+
+
+class Inventory(NamedTuple):
+    processes: list[str]
+    ports: list[str]
+    files: list[str]  # absolute; a directory's path ends in a slash
+    outside: list[list[str]]  # with no sandbox: the kind and detail of each difference around the host
 
 
 @dataclass(frozen=True)
@@ -150,10 +158,11 @@ class Client:
     def sweep(self) -> list[Touched]:
         return self._touched(self.call("sweep")[0])
 
-    def inventory(self) -> dict[str, list[str]]:
+    def inventory(self) -> Inventory:
         """List what commands left, and end their processes."""
         header = self.call("inventory")[0]
-        return {key: self.texts(header.get(key)) for key in ("processes", "ports", "files", "survivors")}
+        processes, ports, files = (self.texts(header.get(key)) for key in ("processes", "ports", "files"))
+        return Inventory(processes, ports, files, list(map(self.texts, self._rows(header.get("outside"), (str, str)))))
 
     def call(self, op: str, payload: bytes = b"", **fields: object) -> Frame:
         self._link.send({"op": op, **fields}, payload)
@@ -178,7 +187,13 @@ class Client:
         rows = self._rows(header.get("changed"), (str, int, int))
         if any(mode not in (0, SPECIAL, *MODES) for _, mode, _ in rows):
             self._link.fail("the host sent something invalid", "a file's mode is unknown")
-        return [Touched(self._path(path), mode, size) for path, mode, size in rows]
+        contents = self.typed(header.get("contents", {}), dict)
+        touched = []
+        for path, mode, size in rows:
+            data = self.typed(contents[path], str).encode("latin-1", "replace") if path in contents else None
+            file = File(mode, data) if data is not None and mode in MODES else None
+            touched.append(Touched(self._path(path), mode, size, file))
+        return touched
 
     def _rows(self, value: object, kinds: tuple[type, ...]) -> list[list[Any]]:
         rows = self.typed(value, list)

@@ -8,7 +8,8 @@ from runner.worker.label import Label
 
 
 def keeper_config(spec: Spec) -> dict[str, Any]:
-    return {"memory": spec.limits.memory, "pids": spec.limits.pids, "waived": sorted(spec.waived)}
+    limits = {"memory": spec.limits.memory, "pids": spec.limits.pids}
+    return {**limits, "waived": sorted(spec.waived), "compare_surroundings": spec.compare_surroundings}
 
 
 def remnants(items: Iterable[Sequence[Any]]) -> list[Remnant]:

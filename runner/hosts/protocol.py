@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from runner.hosts.config import Named
 from runner.model.limits import Limits
@@ -52,6 +52,7 @@ class Spec:
     clone: str | None = None  # the user's working tree, which may hold a virtualenv
     private: tuple[str, ...] = ()  # directories of the controller that the host must not see
     top_level: tuple[str, ...] = ()  # the names at the workspace's root
+    compare_surroundings: bool = True  # with no sandbox, whether to look for changes outside the host
     progress: Callable[[str], None] = lambda text: None
 
 
@@ -76,6 +77,24 @@ class Remnant:
     kind: str  # as in residue.json
     detail: str
     serving: bool = False  # whether it is running a worker, which would have ended if its controller had
+    grace: float = 0  # seconds after its label was made, during which it may have no worker only because it is starting
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Something that is kept between runs on purpose."""
+
+    name: str
+    kind: str
+    detail: str
+    size: int | None  # bytes
+
+
+@runtime_checkable
+class KeepsCaches(Protocol):
+    def caches(self) -> list[Cache]: ...
+
+    def remove_cache(self, name: str) -> None: ...
 
 
 class Backend(Protocol):

@@ -65,9 +65,17 @@ class RunDirectory:
             return handle.read()
 
     def store_blob(self, data: bytes) -> str:
+        """A blob is written before the line that names it, so one that a crash cuts short is never asked for."""
         digest = sha256(data)
-        if not (self.path / BLOBS / digest).exists():
-            self.write(f"{BLOBS}/{digest}", data)
+        target = f"{self.path}/{BLOBS}/{digest}"
+        try:
+            with open(target, "xb") as handle:
+                handle.write(data)
+        except FileExistsError:
+            pass
+        except OSError as error:
+            Path(target).unlink(missing_ok=True)
+            raise cannot_write(target, error) from None
         return digest
 
     def blob(self, digest: str) -> bytes:

@@ -59,11 +59,11 @@ def receipt_of(tally: Tally, head: str | None, patch: bytes) -> Receipt:
     )
 
 
-def write_summary(directory: RunDirectory, tally: Tally, head: str | None, patch: bytes) -> Receipt:
-    """The receipt comes last, so that where there is one, the rest is there too."""
+def write_summary(directory: RunDirectory, tally: Tally, head: str | None, patch: bytes, **notes: object) -> Receipt:
+    """`notes` join the residue report. The receipt comes last, so where there is one, the rest is there too."""
     receipt = receipt_of(tally, head, patch)
     directory.write(names.PATCH, patch)
     directory.write(names.ENV, json_bytes(tally.env))
-    directory.write(names.RESIDUE, json_bytes(tally.residue_report()))
+    directory.write(names.RESIDUE, json_bytes({**tally.residue_report(), **notes}))
     directory.write(names.RECEIPT, receipt.to_bytes())
     return receipt

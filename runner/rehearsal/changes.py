@@ -52,7 +52,8 @@ class Tracker:
 
     def _sort(self, touched: list[Touched]) -> tuple[Effects, dict[str, File | None]]:
         strays, objections, sizes = [], {}, {}
-        for path, mode, size in sorted(touched):
+        sent = {each.path: each.file for each in touched if each.file or not each.mode}
+        for path, mode, size, _ in sorted(touched, key=lambda each: each.path):
             reason = self._referee.why_unchangeable(path)
             if path in self._base.paths or path in self._recorded or self._is_new_work(path, mode, reason):
                 objections[path], sizes[path] = reason or (_TOO_LARGE if size > LARGEST_FILE else None), size
@@ -61,7 +62,7 @@ class Tracker:
             elif not (self._is_by_product(path) or path in self.strays):
                 self.strays[path] = None
                 strays.append(path)
-        changed = self._record([path for path, reason in objections.items() if not reason])
+        changed = self._record([path for path, reason in objections.items() if not reason], sent)
         undo = self._altered([path for path, reason in objections.items() if reason], sizes)
         violations = (Violation(path, f"it is {objections[path]}; the change was undone") for path in sorted(undo))
         return Effects(tuple(changed), tuple(violations), tuple(strays)), undo
@@ -72,21 +73,24 @@ class Tracker:
     def _is_new_work(self, path: str, mode: int, objection: str | None) -> bool:
         return mode in MODES and not (objection or self._is_by_product(path) or self._base.in_pin(path))
 
-    def _record(self, paths: list[str]) -> list[Change]:
+    def _record(self, paths: list[str], sent: dict[str, File | None]) -> list[Change]:
         first_time = [path for path in paths if path not in self._recorded and path in self._base.paths]
-        self._recorded.update((path, self._store(file)) for path, file in self._base.get_many(first_time))
-        after = {}
+        if first_time:
+            self._recorded.update((path, self._store(file)) for path, file in self._base.get_many(first_time))
+        after = {path: self._store(sent[path]) for path in paths if path in sent}
         try:
-            for path, file in self._client.read(paths):
+            for path, file in self._client.read([path for path in paths if path not in sent]):
                 after[path] = self._store(file)
         except Refused:  # a background writer took a file past the limit just now; the next look will deal with it
             after.update((path, self._recorded.get(path)) for path in paths if path not in after)
-        changes = [Change(path, self._recorded.get(path), version) for path, version in after.items()]
+        changes = [Change(path, self._recorded.get(path), version) for path, version in sorted(after.items())]
         self._recorded.update(after)
         return [change for change in changes if change.before != change.after]
 
     def _altered(self, paths: list[str], sizes: dict[str, int]) -> dict[str, File | None]:
         """Those of `paths` that are not as they should be, each with what it should be."""
+        if not paths:
+            return {}
         expected = {path: file_of(self._directory, self._recorded.get(path)) for path in paths}
         expected.update(self._base.get_many([p for p in paths if p in self._base.paths and p not in self._recorded]))
         expected.update((path, self._set_up[path]) for path in paths if path in self._set_up)

@@ -86,26 +86,27 @@ class Stage:
         unknown: list[str] = []
         try:
             if self._ran_commands:
-                found = self._inspect(host, sweep)
+                found, leftover = self._inspect(host, sweep)
         except HostError as error:
             unknown.append(f"the {self.role} host's inventory failed: {error.message}")
             raise
         finally:
             try:
-                leftover = findings.left_outside(host.close())
-                if not leftover:
+                survivors = host.close()
+                leftover += findings.left_outside(survivors)
+                if not survivors:
                     self._context.lease.release(host.spec.label)
             except HostError as error:
                 unknown.append(f"the {self.role} host could not be seen to be gone: {error.message}")
             if host.description or leftover or unknown:
                 self._record("residue", role=self.role, found=found, leftover=leftover, unknown=unknown)
 
-    def _inspect(self, host: Host, sweep: bool) -> list[findings.Item]:
+    def _inspect(self, host: Host, sweep: bool) -> tuple[list[findings.Item], list[findings.Item]]:
         inventory = self.client.inventory()  # this ends every process, so nothing can write after the sweep
         if sweep and (effects := self.tracker.absorb(self.client.sweep())) != Effects():
             self._record("sweep", role=self.role, **effects.to_json())
         strays = (f"{host.places['workspace']}/{path}" for path in self.tracker.strays)
-        return findings.found_inside(self.role, inventory, strays)
+        return findings.found_inside(self.role, inventory, strays), findings.around(self.role, inventory)
 
     def _start(self, backend: Backend) -> None:
         context, inputs = self._context, self.inputs
@@ -122,6 +123,7 @@ class Stage:
                 clone=str(bundle.root) if bundle.root else None,
                 private=tuple(map(str, (*bundle.private_paths, store.home(), context.recorder.directory.path))),
                 top_level=tuple(dict.fromkeys(path.partition("/")[0] for path in inputs.base.paths))[:1000],
+                compare_surroundings=context.recorder.tally.start["mode"] != "demo",  # its commands are known
                 progress=context.observer.progress,
             )
             self.host = Host(backend, spec)

@@ -1,9 +1,10 @@
 """From a host's inventory to the items of a residue report."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from runner.bundle.secret_names import secret_shaped
+from runner.hosts.client import Inventory
 from runner.hosts.protocol import Remnant
 
 Item = dict[str, str]
@@ -11,12 +12,12 @@ Item = dict[str, str]
 _MOST_OF_A_KIND = 200
 
 
-def found_inside(role: str, inventory: Mapping[str, list[str]], strays: Iterable[str]) -> list[Item]:
+def found_inside(role: str, inventory: Inventory, strays: Iterable[str]) -> list[Item]:
     """`strays` are absolute paths, like the inventory's files."""
     pairs = [
-        *(("process", detail) for detail in inventory["processes"]),
-        *(("port", detail) for detail in inventory["ports"]),
-        *_files([*inventory["files"], *strays]),
+        *(("process", detail) for detail in inventory.processes),
+        *(("port", detail) for detail in inventory.ports),
+        *_files([*inventory.files, *strays]),
     ]
     counts: Counter[str] = Counter()
     items = []
@@ -26,6 +27,11 @@ def found_inside(role: str, inventory: Mapping[str, list[str]], strays: Iterable
             items.append(item(role, kind, detail))
     over = {kind: count - _MOST_OF_A_KIND for kind, count in counts.items() if count > _MOST_OF_A_KIND}
     return items + [item(role, kind, f"and {count} more") for kind, count in over.items()]
+
+
+def around(role: str, inventory: Inventory) -> list[Item]:
+    note = "; it appeared outside the host during the run, and was left alone"
+    return [item(role, kind, detail + note) for kind, detail in inventory.outside[:_MOST_OF_A_KIND]]
 
 
 def left_outside(remnants: Iterable[Remnant]) -> list[Item]:

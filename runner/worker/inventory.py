@@ -35,10 +35,6 @@ def files_under(directories: list[str]) -> Iterator[str]:
 class Inventory:
     def __init__(self, directories: list[str]) -> None:
         self._directories = directories
-        self.reset()
-
-    def reset(self) -> None:
-        """Count what is there now as part of the host."""
         self._before = set(files_under(self._directories))
 
     def take(self) -> Header:
@@ -46,13 +42,12 @@ class Inventory:
         running = processes.own()
         described = [describe_process(pid) for pid in sorted(running)]
         ports = sorted(_ports(running))
-        survivors = processes.kill_all(processes.own) if running else set()
+        processes.kill_all(processes.own if running else set)
         files = (path for path in files_under(self._directories) if path not in self._before)
         return {
             "processes": described,
             "ports": ports,
             "files": [path for _, path in zip(range(_MOST_FILES), files)],
-            "survivors": [describe_process(pid) for pid in survivors],
         }
 
 

@@ -101,7 +101,10 @@ class Keeper:
         places = {name: os.path.join(directory, name) for name in sandbox.PLACES}
         for place in places.values():
             os.mkdir(place)
-        return self._start([], [], False, places=places, canaries=[directory], shared_home=self._toolchain.home)
+        around = (
+            [self._toolchain.home, self._config.get("private", [])] if self._config["compare_surroundings"] else None
+        )
+        return self._start([], [], False, places=places, canaries=[directory], surroundings=around)
 
     def _start(
         self, prefix: list[str], files: list[int], counted: bool, **settings: object

@@ -86,6 +86,11 @@ class Worker:
         self._workspace = workspace = Workspace(places["workspace"])
         private_memory = ["/dev/shm"] if os.getpid() == 1 else []
         self._inventory = Inventory([places["tmp"], places["home"], *private_memory])
+        self._surroundings = None
+        if config.get("surroundings"):
+            from runner.worker.surroundings import Surroundings
+
+            self._surroundings = Surroundings(*config["surroundings"])
         self._operations: dict[str, Callable[[Header, bytes], Any]] = {
             "load": workspace.load,
             "seal": workspace.seal,
@@ -94,11 +99,11 @@ class Worker:
             "resolve": workspace.resolve,
             "paths": workspace.paths,
             "grep": workspace.grep,
-            "changes": lambda request, payload: {"changed": workspace.watcher.changes()},
+            "changes": workspace.changes,
             "sweep": lambda request, payload: {"changed": workspace.watcher.sweep()},
             "configure": self._configure,
             "run": self._run,
-            "inventory": lambda request, payload: self._inventory.take(),
+            "inventory": self._take_inventory,
         }
 
     def serve(self) -> None:
@@ -124,7 +129,11 @@ class Worker:
             self.env["PYTHONPATH"] = ":".join(filter(None, [self.env.get("PYTHONPATH"), *roots]))
         return {"shadowed": sorted(shadowed)}
 
+    def _take_inventory(self, request: Header, payload: bytes) -> Header:
+        inside = self._inventory.take()
+        return {**inside, "outside": self._surroundings.differences() if self._surroundings else []}
+
     def _run(self, request: Header, payload: bytes) -> tuple[Header, bytes]:
         result, output = self._commands.run(request["command"], self.env, request["timeout"], request["limit"])
-        result["changed"] = self._workspace.watcher.changes()
+        result.update(self._workspace.changes(request, payload))
         return result, output

@@ -14,6 +14,7 @@ from runner.worker.gitrepo import GitRepository
 from runner.worker.watch import Signature, Watcher, signature
 
 _LONGEST_LINE = 500
+_SMALL = 32 << 10
 _LARGEST_SEARCHED = 32 << 20
 
 
@@ -64,6 +65,15 @@ class Workspace:
         for path, mode, data, offset, _ in _pieces(request, payload):
             tree.insisting(path, lambda: _put(path, mode, data, offset, request["force"]))  # noqa: B023
         return {}
+
+    def changes(self, request: Header, payload: bytes) -> Header:
+        """The contents of a few small files come along, which saves asking for them."""
+        changed, contents = self.watcher.changes(), {}
+        for path, mode, size in changed if len(changed) <= 8 else ():
+            found = tree.read(path, 0, _SMALL) if mode and size <= _SMALL else None
+            if found and found[:2] == (mode, len(found[2])):
+                contents[path] = found[2].decode("latin-1")
+        return {"changed": changed, "contents": contents}
 
     def read(self, request: Header, payload: bytes) -> tuple[Header, bytes]:
         """As many of the files as fit in a frame, the first from `offset` on. The last may be cut."""
