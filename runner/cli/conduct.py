@@ -1,11 +1,13 @@
 """Running an agent from the command line, through to the summary and the exit code."""
 
 import contextlib
+import os
 
 from runner.cli.live import Live
 from runner.cli.output import print_json, report, say
 from runner.cli.summary import print_summary
 from runner.model.errors import RehearseError
+from runner.record.directory import RunDirectory
 from runner.record.receipt import Receipt
 from runner.rehearsal.agent import Agent
 from runner.rehearsal.lifecycle import Run
@@ -28,11 +30,21 @@ def conduct(options: Options, agent: Agent, *, as_json: bool = False) -> Receipt
             report(error)
     finally:
         live.clear()
-        with contextlib.suppress(BrokenPipeError):
-            if run.receipt and as_json:
-                print_json(run.receipt.model_dump())
-            elif run.receipt:
-                say()
-                print_summary(run.receipt, run.directory)
+        if run.receipt:
+            _tell(run.receipt, run.directory, as_json)
     assert run.receipt
     return run.receipt
+
+
+def _tell(receipt: Receipt, directory: RunDirectory, as_json: bool) -> None:
+    """Neither a late Ctrl-C nor a broken output may make the exit code differ from the receipt's."""
+    with contextlib.suppress(KeyboardInterrupt):
+        try:
+            if as_json:
+                print_json(receipt.model_dump())
+            else:
+                say()
+                print_summary(receipt, directory)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would fail again as it flushes on exit
+            say(f"cannot print the result ({error.strerror}); it is in {directory.path}", err=True)

@@ -1,6 +1,7 @@
 """The `rehearse` command. Each subcommand's module loads only when it is used, which keeps start-up short."""
 
 import importlib
+import signal
 import sys
 import traceback
 
@@ -80,4 +81,5 @@ def main() -> None:
         say(traceback.format_exc(), err=True)
         say("error: this is a bug in rehearse. Please report it, with the lines above.", colour="red", err=True)
         code = Exit.BUG
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the result stands
     sys.exit(code or 0)

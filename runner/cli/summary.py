@@ -91,9 +91,12 @@ def _rows(receipt: Receipt, directory: RunDirectory) -> Iterator[tuple[str, str]
         yield "proof", f"{'passed' if proof.status == 'ok' else proof.status}: {proof.command}"
         if proof.touched:
             yield "proof", f"CHECK THIS: the patch changes what it names: {some(proof.touched)}"
+        if proof.rewritten:
+            yield "proof", f"CHECK THIS: it wrote to these, though they ended as they were: {some(proof.rewritten)}"
     if not receipt.proofs:
         yield "proof", "none: the ledger has no `prove`" if receipt.verdict == "unproven" else "skipped"
     yield from (("residue", text) for text in _residue(receipt, read_json(directory, names.RESIDUE)))
+    yield from (("warning", message) for message in receipt.warnings)
     yield from (("error", message) for message in receipt.errors)
     yield "directory", str(directory.path)
 

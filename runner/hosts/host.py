@@ -45,6 +45,7 @@ class Host:
             "waived": [name for name in PROTECTIONS if name in lacking and name not in declared],
             "declared": declared,
             "limits": {**_texts(hello.get("limits", {}), client), **connection.limits},
+            "toolchain": client.texts(hello.get("toolchain", []))[:100],
             "env": _texts(hello.get("manifest"), client),
         }
         log("host started", **self.description)

@@ -52,6 +52,7 @@ class HostRecord(Record):
     waived: list[str]
     declared: list[str]
     limits: dict[str, str]
+    toolchain: list[str]  # the machine's own directories that commands could read, besides the system's
 
 
 class PatchRecord(Record):
@@ -65,6 +66,7 @@ class ProofRecord(Record):
     status: str
     exit_code: int | None
     touched: list[str]
+    rewritten: list[str]
 
 
 class ViolationRecord(Record):
@@ -100,6 +102,7 @@ class Receipt(Record):
     strays: list[str]
     residue: ResidueRecord
     errors: list[str]
+    warnings: list[str]
     outcomes: list[str]
     exit_code: int
 

@@ -53,6 +53,7 @@ def receipt_of(tally: Tally, head: str | None, patch: bytes) -> Receipt:
             "strays": list(tally.strays),
             "residue": {"status": tally.residue_report()["status"]},
             "errors": tally.errors,
+            "warnings": tally.warnings,
             "outcomes": tally.outcomes(),
             "exit_code": tally.exit_code(),
         }

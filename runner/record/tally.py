@@ -33,6 +33,7 @@ class Tally:
         self.violations: list[dict[str, Any]] = []
         self.strays: dict[str, None] = {}
         self.errors: list[str] = []
+        self.warnings: list[str] = []
         self._files: dict[str, tuple[Version | None, Version | None]] = {}
         self._outcomes: set[str] = set()
         self._signal = 0
@@ -51,9 +52,13 @@ class Tally:
             case "check" if line["status"] == "failed":
                 self._outcomes.add("violation")
                 self.violations.append({"step": None, "path": line.get("path"), "reason": line["detail"]})
+            case "check" if line["status"] != "passed":
+                self.warnings.append(line["detail"])
             case "proof":
                 result = {key: line["result"][key] for key in ("status", "exit_code")}
-                self.proofs.append({"command": line["command"], **result, "touched": line["touched"]})
+                files = {"touched": line["touched"], "rewritten": line.get("rewritten", [])}
+                self.proofs.append({"command": line["command"], **result, **files})
+                self.violations += [{"step": None, **each} for each in line["result"]["violations"]]
             case "residue":
                 self.residue.append(line)
             case "error":
@@ -121,7 +126,7 @@ class Tally:
         status = line["result"]["status"]
         self.statuses[status] += 1
         self._add_effects(line["result"], line["step"])
-        if self.start["mode"] == "script" and status in ("denied", "failed", "timeout"):
+        if self.start["mode"] == "script" and status in ("denied", "failed", "timeout") and not line.get("interrupted"):
             self._outcomes.add("violation" if status == "denied" else "failed")
 
     def _add_effects(self, effects: Line, step: int | None) -> None:

@@ -20,6 +20,7 @@ TOOLS: dict[str, tuple[tuple[str, ...], dict[str, type]]] = {
     "Bash": (("command",), {"timeout": float}),
     "Patch": (("patch",), {}),
 }
+_LONGEST_PATH = 4000
 _BY_LOWER_CASE = {name.lower(): name for name in TOOLS}
 _WANTED = {str: "text", int: "a whole number from 1", float: "a number of seconds above 0", bool: "true or false"}
 
@@ -50,7 +51,7 @@ class Call:
         if name == "Patch":
             return cls.of_patch(Document("the patch", encoded(args["patch"])))
         if "path" in args:
-            path = args["path"].replace("\\", "/")
+            path = args["path"] if "/" in args["path"] else args["path"].replace("\\", "/")
             args["path"] = path if (inside := workspace_path(path)) is None else inside
         return cls(name, args)
 
@@ -69,6 +70,8 @@ def _converted(name: str, key: str, value: Any, kind: type) -> Any:
             encoded(value)
             if "\0" in value and key in ("command", "path"):
                 raise InputError(f"{name}'s {key!r} holds a NUL character", hint="Remove it.")
+            if key in ("path", "pattern") and len(value) > _LONGEST_PATH:
+                raise InputError(f"{name}'s {key!r} is over {_LONGEST_PATH} characters", hint="Shorten it.")
             return value
         if kind is bool and isinstance(value, bool):
             return value

@@ -1,10 +1,11 @@
 """What becomes of each change in the draft's workspace: it joins the patch, is undone, or stays in the host."""
 
+import re
 from collections.abc import Iterable
 
 from runner.bundle.base import Base
 from runner.hosts.client import LARGEST_FILE, Client, Refused, Touched
-from runner.model.files import MODES, File
+from runner.model.files import MODES, REGULAR, SYMLINK, File
 from runner.record.directory import RunDirectory
 from runner.record.results import Change, Effects, Version, Violation
 from runner.record.summary import file_of
@@ -39,10 +40,27 @@ class Tracker:
         self._client.put(restored, force=True)
         return sorted(restored)
 
-    def absorb(self, touched: list[Touched]) -> Effects:
+    def guard(self, touched: list[Touched]) -> tuple[tuple[Violation, ...], list[str]]:
+        """In a proof, of the base files that may not change: those that did, and those written to but as they were."""
+        sizes = {each.path: each.size for each in touched if each.path in self._base.paths}
+        fixed = sorted(path for path in sizes if self._referee.why_unchangeable(path))
+        undo = self._altered(fixed, sizes)
+        if undo:
+            self._client.put(undo, force=True)
+            self._client.changes()
+        violations = tuple(Violation(path, "the proof altered it, though it may not change") for path in sorted(undo))
+        return violations, [path for path in fixed if path not in undo]
+
+    def would_keep(self, path: str) -> bool:
+        """Whether a file written at `path` would be in the patch."""
+        known = path in self._base.paths or path in self._recorded
+        return not self._referee.why_unchangeable(path) and (known or self._is_new_work(path, REGULAR, None))
+
+    def absorb(self, touched: list[Touched], *, deliberate: str | None = None) -> Effects:
+        """`deliberate` is a path that a tool wrote: if it is not kept, that is said even of a by-product."""
         if not touched:
             return _NOTHING
-        effects, undo = self._sort(touched)
+        effects, undo = self._sort(touched, deliberate)
         if undo:
             self._client.put(undo, force=True)
             # Putting a file back can remove others, as when a directory had taken its place.
@@ -50,16 +68,16 @@ class Tracker:
             effects = Effects(effects.changed + later.changed, effects.violations, effects.strays + later.strays)
         return effects
 
-    def _sort(self, touched: list[Touched]) -> tuple[Effects, dict[str, File | None]]:
+    def _sort(self, touched: list[Touched], deliberate: str | None = None) -> tuple[Effects, dict[str, File | None]]:
         strays, objections, sizes = [], {}, {}
         sent = {each.path: each.file for each in touched if each.file or not each.mode}
         for path, mode, size, _ in sorted(touched, key=lambda each: each.path):
-            reason = self._referee.why_unchangeable(path)
+            reason = self._referee.why_unchangeable(path) or _why_git_refuses(path, mode)
             if path in self._base.paths or path in self._recorded or self._is_new_work(path, mode, reason):
                 objections[path], sizes[path] = reason or (_TOO_LARGE if size > LARGEST_FILE else None), size
             elif not mode:
                 self.strays.pop(path, None)
-            elif not (self._is_by_product(path) or path in self.strays):
+            elif path == deliberate or not (self._referee.scope.is_scratch(path) or path in self.strays):
                 self.strays[path] = None
                 strays.append(path)
         changed = self._record([path for path, reason in objections.items() if not reason], sent)
@@ -100,3 +118,9 @@ class Tracker:
 
     def _store(self, file: File | None) -> Version | None:
         return Version(file.mode, self._directory.store_blob(file.data)) if file else None
+
+
+def _why_git_refuses(path: str, mode: int) -> str | None:
+    if mode == SYMLINK and re.search(r"(^|/)(\.gitmodules|gitmod~\d|gi7eba~\d)[. ]*(/|$)", path, re.IGNORECASE):
+        return "a link in the place of .gitmodules, which git will not apply"
+    return None

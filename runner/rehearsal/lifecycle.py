@@ -16,7 +16,7 @@ from runner.record.recorder import Recorder
 from runner.record.results import Result
 from runner.rehearsal.agent import Caller
 from runner.rehearsal.calls import Call, encoded
-from runner.rehearsal.checks import check_patch
+from runner.rehearsal.checks import check_secrets
 from runner.rehearsal.inputs import Inputs
 from runner.rehearsal.interrupts import Interrupted, Interrupts
 from runner.rehearsal.observer import Observer
@@ -82,6 +82,8 @@ class Run:
             except HostError as error:
                 result = Result(status="lost", stderr=error.message)
                 self._errors.append(error)
+            if self.interrupts.pending() and result.signal:
+                fields["interrupted"] = True
             self.recorder.record("tool", **fields, result=result.to_json())
             log("step", step=step, name=call.name, status=result.status, duration_ms=result.duration_ms)
         self.interrupts.check()
@@ -148,7 +150,7 @@ class Run:
                 self._keep = False
                 return
             with self._noting_errors():
-                check_patch(self.recorder)
+                check_secrets(self.recorder)
             if self.inputs.ledger.prove and not (self._errors or self.stopped_early):
                 self._prove()
             with self._noting_errors():

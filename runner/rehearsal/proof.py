@@ -3,19 +3,29 @@
 import re
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 
 from runner.model.patterns import Pattern, PatternSet, workspace_path
 from runner.record.recorder import Recorder
+from runner.record.results import Effects
 from runner.record.summary import file_of
-from runner.rehearsal.stage import Stage
+from runner.rehearsal.stage import Stage, result_of
 
 
 def prove(stage: Stage, recorder: Recorder) -> None:
     """The host gets the files that patch.diff is made from, so nothing else of the draft can help."""
     changes = recorder.tally.changes
     stage.client.put({change.path: file_of(recorder.directory, change.after) for change in changes}, force=True)
+    stage.client.changes()
     for command in stage.inputs.ledger.prove:
-        stage.run_own("proof", command, touched=touched(command, [change.path for change in changes]))
+        named = touched(command, [change.path for change in changes])
+        execution = stage.run_own("proof", command, touched=named)
+        # The patch's code runs here, and could rewrite a test before that test is loaded.
+        violations, rewritten = stage.tracker.guard(execution.touched)
+        violations += stage.tracker.guard(stage.client.sweep())[0]
+        result = result_of(execution, Effects(violations=violations))
+        result = replace(result, status="failed") if violations else result
+        stage.record_own("proof", command, result, touched=named, rewritten=rewritten)
 
 
 def touched(command: str, paths: Sequence[str]) -> list[str]:

@@ -62,18 +62,19 @@ class Stage:
         return self.client.run(command, timeout, limits.output, context.observer.output, context.interrupts.pending)
 
     def run_own(self, kind: str, command: str, **fields: object) -> Execution:
-        """A set-up or proving command: the human's, so it is recorded but not judged."""
+        """A set-up or proving command: the human's, so it is not judged. The caller records how it ended."""
         self._context.interrupts.check()
         self._context.observer.command(kind, command)
         try:
             execution = self.execute(command)
         except HostError as error:
-            lost = Result(status="lost", stderr=error.message)
-            self._record(kind, role=self.role, command=command, **fields, result=lost.to_json())
+            self.record_own(kind, command, Result(status="lost", stderr=error.message), **fields)
             raise
         self._context.interrupts.check()  # a command that was killed for it has neither passed nor failed
-        self._record(kind, role=self.role, command=command, **fields, result=result_of(execution).to_json())
         return execution
+
+    def record_own(self, kind: str, command: str, result: Result, **fields: object) -> None:
+        self._record(kind, role=self.role, command=command, **fields, result=result.to_json())
 
     def tear_down(self, *, sweep: bool = False) -> None:
         """List what is inside, destroy the host, and look from outside. Nothing stops the host's destruction."""
@@ -137,6 +138,7 @@ class Stage:
         touched: dict[str, Touched] = {}
         for command in self.inputs.ledger.setup:
             execution = self.run_own("setup", command)
+            self.record_own("setup", command, result_of(execution))
             if status_of(execution) != "ok":
                 ending = "timed out" if execution.timed_out else "failed"
                 raise SetupError(f"the set-up command {ending}: {command}", hint="Correct the ledger's `setup`.")

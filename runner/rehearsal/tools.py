@@ -36,7 +36,7 @@ class Tools:
         except (_Failure, Refused, InputError, edits.EditError) as error:
             fields = {"status": "failed", "stderr": str(error)}
         if call.name in ("Edit", "Write", "Patch"):
-            fields.update(vars(self._tracker.absorb(self._client.changes())))
+            fields.update(vars(self._tracker.absorb(self._client.changes(), deliberate=call.args.get("path"))))
         return Result(**fields, duration_ms=round((time.perf_counter() - started) * 1000))
 
     def _read(self, call: Call) -> dict[str, Any]:
@@ -63,7 +63,10 @@ class Tools:
 
     def _patch(self, call: Call) -> dict[str, Any]:
         assert call.patch
-        self._client.put(apply_patch(call.patch, self._get))
+        files = apply_patch(call.patch, self._get)
+        for path in (path for path in files if not self._tracker.would_keep(path)):
+            raise _Failure(f"{path} would not leave in the result: it is a by-product, or a file that did not enter")
+        self._client.put(files)
         return {}
 
     def _glob(self, call: Call) -> dict[str, Any]:

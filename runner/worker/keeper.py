@@ -149,7 +149,7 @@ class Keeper:
             "env": self._toolchain.env,
             "rlimits": rlimits,
             "outside_network": namespace("net"),
-            "report": {"limits": limits},
+            "report": {"limits": limits, "toolchain": sorted(self._toolchain.mounts)},
             **settings,
         }
 

@@ -28,6 +28,11 @@ class Plan(NamedTuple):
     close_network: bool
 
 
+def room(memory: int) -> int:
+    """The size of each writable place. Short of the memory limit, so that a full one fails a command, not the host."""
+    return memory * 2 // 3
+
+
 def plans(waived: list[str]) -> list[Plan]:
     spare = _FIRST_SPARE_USER + int.from_bytes(os.urandom(2), "big") % _SPARE_USERS
     users = [spare, None] if os.getuid() == 0 else [None]
@@ -50,7 +55,7 @@ def arguments(plan: Plan, toolchain: Toolchain, config: Header, files: list[int]
             words += _bind(directory, directory)
     for place in (*PLACES.values(), "/dev/shm"):
         permissions = "0755" if place in (PLACES["workspace"], PLACES["home"]) else "1777"
-        words += [*_parents(place), "--perms", permissions, "--size", str(config["memory"]), "--tmpfs", place]
+        words += [*_parents(place), "--perms", permissions, "--size", str(room(config["memory"])), "--tmpfs", place]
     words += ["--dir", "/var", "--symlink", "/tmp", "/var/tmp"]
     for path in (found for name in _ETC for found in glob.glob(f"/etc/{name}") if os.path.exists(found)):
         words += _bind(path, path)

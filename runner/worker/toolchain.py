@@ -44,9 +44,6 @@ class Toolchain:
         for directory in self._search_path(clone):
             self._add_directory(directory)
         self._add_user_packages()
-        if clone and os.path.isdir(f"{clone}/node_modules"):
-            self.mounts["/node_modules"] = f"{clone}/node_modules"  # Node looks upwards from /workspace
-            self._path.append("/node_modules/.bin")
         self.env["PATH"] = ":".join(dict.fromkeys([*self._path, "/usr/local/bin", "/usr/bin", "/bin"]))
         for name in _PROGRAMS:  # /usr/local/bin/node may be a link into /opt
             self._follow(which(name, self.env["PATH"]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import signal
@@ -108,7 +109,7 @@ class Workspace:
                 found += line
         except _TimeIsUp:
             return {"stopped": "timeout"}, bytes(found)
-        except (re.error, OverflowError, RecursionError) as error:
+        except (re.error, ValueError, OverflowError, RecursionError) as error:
             raise OSError(0, f"the pattern is not a regular expression: {error}") from None
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
@@ -145,6 +146,8 @@ def _put(path: str, mode: int, data: bytes, offset: int, force: bool) -> None:
     if not mode:
         if tree.status_of(path):
             tree.remove(path)
+            with contextlib.suppress(OSError):  # as git does: an empty directory would still import as a package
+                os.removedirs(os.path.dirname(path))
         return
     if not offset:
         tree.make_room(path, force)

@@ -140,3 +140,9 @@ def test_the_process_limit(rehearsal):
         result = r.bash("python many.py")
     assert result.status == "failed"
     assert 20 < len(result.stdout.split()) < 40
+
+
+def test_a_full_workspace_fails_the_command_not_the_host(rehearsal):
+    with rehearsal(limits={"memory": "200m"}, write=["a.txt"]) as r:
+        assert "No space left" in r.bash("echo b > a.txt; head -c 300000000 /dev/zero > junk").stderr
+    assert r.receipt.patch.files == ["a.txt"]

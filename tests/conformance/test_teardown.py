@@ -37,6 +37,7 @@ def test_a_signal_tears_down_and_keeps_the_work(project, target, tmp_path, signa
     receipt = load(tmp_path / "out")
     assert (process.returncode, receipt["exit_code"], "Traceback" in errors) == (128 + signals[0],) * 2 + (False,)
     assert (receipt["patch"]["files"], receipt["verdict"]) == (["src/calc.py"], "skipped")
+    assert receipt["outcomes"] == ["interrupted"]
     assert (receipt["residue"]["status"], target.remnants(receipt["id"])) == ("clean", [])
 
 

@@ -67,3 +67,13 @@ def test_an_edit_must_match_once(old):
 )
 def test_which_files_a_proof_names(command, expected):
     assert touched(command, ["src/b.py", "tests/a.py"]) == expected
+
+
+def test_a_write_that_will_not_be_in_the_patch_says_so(project):
+    (project / "ledger.yaml").write_text("write: src\nsetup: touch src/made.py")
+    with Rehearsal(project) as r:
+        assert r.bash("echo 1 > src/made.py").strays == ("src/made.py",)
+        assert r.write("src/.cache/x.py", "1").strays == ("src/.cache/x.py",)
+        assert r.patch("--- /dev/null\n+++ b/src/.cache/y.py\n@@ -0,0 +1 @@\n+1\n").status == "failed"
+        assert r.grep("(?a)(?u)a").status == "failed"
+    assert r.receipt.patch.files == []

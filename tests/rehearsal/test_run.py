@@ -200,3 +200,36 @@ def test_the_demo_tells_its_whole_story():
     assert (done.returncode, receipt["verdict"], receipt["residue"]["status"]) == (0, "proven", "clean")
     assert receipt["transcript"]["statuses"] == {"failed": 2, "denied": 1, "ok": 2}
     assert "found inside and removed: 1 process" in rehearse("show").stdout
+
+
+def test_code_that_rewrites_a_test_during_the_proof_fails_it(project):
+    commit(project, {"tests/test_a.py": "import calc\n"})
+    done, out = run(
+        project, "-c", """echo 'open("tests/test_calc.py", "w").write("def test(): pass")' >> src/calc.py"""
+    )
+    proof = load(out)["proofs"][0]
+    assert (done.returncode, proof["exit_code"], proof["status"]) == (1, 0, "failed")
+    assert load(out)["violations"][0]["path"] == "tests/test_calc.py"
+
+
+def test_a_test_that_the_proof_rewrites_and_puts_back_is_pointed_out(project):
+    prove = "cp tests/test_calc.py /tmp/t; echo > tests/test_calc.py; cp /tmp/t tests/test_calc.py"
+    commit(project, {"ledger.yaml": f"read: tests\nprove: {prove}"})
+    assert load(run(project)[1])["proofs"][0]["rewritten"] == ["tests/test_calc.py"]
+
+
+def test_the_proof_has_the_tree_that_git_apply_would_give(project):
+    commit(project, {"src/plugin/p.py": "", "ledger.yaml": "write: src\nprove: test ! -e src/plugin"})
+    _, out = run(project, "-c", "rm src/plugin/p.py; ln -s calc.py src/.gitmodules")
+    assert (load(out)["verdict"], load(out)["patch"]["files"]) == ("proven", ["src/plugin/p.py"])
+
+
+def test_a_secret_that_is_stored_but_not_in_the_patch_gives_a_warning(project):
+    done, out = run(project, "-c", f"echo {TOKEN} > src/k", "-c", f"rm src/k; {FIX}")
+    assert (done.returncode, "looks like a secret" in load(out)["warnings"][0]) == (0, True)
+
+
+def test_an_output_that_cannot_be_written_does_not_change_the_exit_code(project):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([REHEARSE, "run", "-c", FIX], cwd=project, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, "cannot print the result" in done.stderr) == (0, True)
