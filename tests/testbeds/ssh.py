@@ -18,6 +18,7 @@ from tests.support import unavailable, wait_for
 
 SSHD = "/usr/sbin/sshd"
 USER = "rehearse-test"
+TOOLS = "/opt/rehearse-testbed/bin"
 
 
 def make_key(path, kind="ed25519", passphrase=""):
@@ -121,3 +122,8 @@ def ssh_server():
 @pytest.fixture(scope="session")
 def ssh_target(ssh_server):
     return Target("ssh://testbed", ssh_config=ssh_server.ssh_config)
+
+
+def tool(name):
+    """A program that scripts/setup installs where the server's user can run it too."""
+    return shutil.which(name, path=f"{TOOLS}:/usr/local/bin:/usr/bin") or unavailable(f"{name} is not installed")

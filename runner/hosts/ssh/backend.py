@@ -12,7 +12,7 @@ from runner.hosts.machine import keeper_config, remnants
 from runner.hosts.protocol import Connection, Remnant, Spec, Stream
 from runner.hosts.ssh.openssh import OpenSsh
 from runner.hosts.ssh.place import Place, Unreachable, Untrusted
-from runner.hosts.ssh.trust import REMEDY, Trust
+from runner.hosts.ssh.trust import PIN_REMEDY, REMEDY, Trust
 from runner.model.errors import HostError
 from runner.model.log import log
 from runner.worker.boot import OLDEST_PYTHON
@@ -124,6 +124,8 @@ class SshBackend:
         target = self._place.target
         if not lost:
             return HostError(f"{self._place.python} does not run on {target}: {said}", hint=_PYTHON_HINT)
+        if "Host key for pinned has changed" in said:
+            return Untrusted(f"the key of {target} is not the pinned one", hint=PIN_REMEDY)
         if "Host key verification failed" in said:
             reason = " ".join(said.splitlines()[-2:])
             return Untrusted(f"the key of {target} is refused: {reason}", hint=REMEDY)

@@ -16,6 +16,7 @@ from runner.model.errors import HostError
 from runner.worker.label import Label
 
 _WHERE = "ssh://[USER@]HOST[:PORT], then the machine's public key if known_hosts lacks it"
+_LIST_HINT = f"Print a line for each machine: its $REHEARSE_LABEL and, if it is running, {_WHERE}."
 _WHILE_BOOTING = 1000  # attempts; the silence limit ends them first
 
 
@@ -45,6 +46,9 @@ class DisposableBackend:
     def create(self, spec: Spec) -> Connection:
         spec.progress(f"Creating the machine {spec.label.name}")
         last = self._run("create", spec.label).strip().rpartition("\n")[2]
+        if spec.label not in self._list():  # then its absence later would prove nothing
+            self._run("destroy", spec.label)
+            raise HostError(f"{self._name('list')} does not show the machine that was just created", hint=_LIST_HINT)
         if not (place := self._locate(last)):
             raise HostError(f"{self._name('create')} ended with {last[:200]!r}", hint=f"Print last: {_WHERE}.")
         self._machines[spec.label] = machine = SshBackend(place, _WHILE_BOOTING)
@@ -93,8 +97,7 @@ class DisposableBackend:
             text, *rest = line.split(None, 1)
             label, place = Label.parse(text), self._locate("".join(rest))
             if not label or (rest and not place):
-                hint = f"Print a line for each machine: its $REHEARSE_LABEL and, if it is running, {_WHERE}."
-                raise HostError(f"{self._name('list')} printed {line[:200]!r}", hint=hint)
+                raise HostError(f"{self._name('list')} printed {line[:200]!r}", hint=_LIST_HINT)
             listed[label] = place
         return listed
 

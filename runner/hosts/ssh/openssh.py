@@ -86,6 +86,8 @@ class OpenSsh:
         if "-W" not in flags:
             options += [f"{name}={value}" for name, value in _FORCED_IF_KNOWN.items() if name in self._values]
         if self.place.host_key:
+            kind = self.place.host_key.split()[0]
+            options.append(f"HostKeyAlgorithms={'rsa-sha2-512,rsa-sha2-256' if kind == 'ssh-rsa' else kind}")
             options += [*_ONLY_THE_PIN, f"KnownHostsCommand=/bin/echo pinned {self.place.host_key}"]
         if self._jump:
             options.append("ProxyCommand=" + shlex.join(self._jump).replace("%", "%%"))

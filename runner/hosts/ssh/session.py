@@ -14,8 +14,8 @@ from runner.hosts.link import silence_limit
 from runner.hosts.protocol import Stream
 from runner.hosts.ssh.channels import FAILURES, ChannelStream, Wire
 from runner.hosts.ssh.openssh import OpenSsh
-from runner.hosts.ssh.place import Unreachable
-from runner.hosts.ssh.trust import Trust
+from runner.hosts.ssh.place import Unreachable, Untrusted
+from runner.hosts.ssh.trust import REMEDY, Trust
 from runner.hosts.streams import ProcessStream, SocketStream
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or its thread prints tracebacks
@@ -57,7 +57,10 @@ class Session:
         except paramiko.ssh_exception.IncompatiblePeer:
             return False
         except FAILURES as error:
-            raise Unreachable(self._stream.diagnosis() or str(error) or "the server hung up") from None
+            said = self._stream.diagnosis()
+            if "Host key verification failed" in said:
+                raise Untrusted(f"the key of a jump host is refused: {said}", hint=REMEDY) from None
+            raise Unreachable(said or str(error) or "the server hung up") from None
         trust.check(f"{key.get_name()} {key.get_base64()}")
         return True
 

@@ -10,6 +10,7 @@ from runner.hosts.ssh.openssh import OpenSsh
 from runner.hosts.ssh.place import Untrusted, fingerprint, public_key
 
 REMEDY = "Check the key with the machine's owner. Then accept it with plain `ssh`, or pin it as `host_key`."
+PIN_REMEDY = "Someone may be intercepting the connection. If the machine was rebuilt, correct `host_key`."
 
 
 class Trust:
@@ -38,8 +39,7 @@ class Trust:
         if key in self.keys:
             return
         if self._place.host_key:
-            hint = "Someone may be intercepting the connection. If the machine was rebuilt, correct `host_key`."
-            raise Untrusted(f"the key of {shown} is not the pinned one", hint=hint)
+            raise Untrusted(f"the key of {shown} is not the pinned one", hint=PIN_REMEDY)
         if self._exact:
             forget = shlex.join(["ssh-keygen", "-R", self._name, "-f", next(iter(self.keys.values()))])
             hint = f"Someone may be intercepting the connection. If the machine was rebuilt, run `{forget}`. {REMEDY}"

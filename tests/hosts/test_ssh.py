@@ -1,0 +1,278 @@
+"""Reaching a machine over SSH. What happens once there is in the conformance suite."""
+
+import base64
+import contextlib
+import json
+import os
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from runner import HostError, InputError, Rehearsal
+from runner.hosts import backends
+from runner.hosts.host import Host
+from runner.hosts.protocol import Spec
+from runner.hosts.ssh.openssh import OpenSsh
+from runner.worker.label import Label
+from tests.support import FIX, load, rehearse, wait_for
+from tests.testbeds.ssh import free_port, make_key, serving, tool
+
+CARRIERS = {"paramiko": {}, "openssh": {"BindAddress": "127.0.0.1"}}
+
+
+@pytest.fixture(params=CARRIERS)
+def carrier(request):
+    """Settings that make each client carry the stream."""
+    return CARRIERS[request.param]
+
+
+@pytest.fixture
+def named(tmp_path, monkeypatch):
+    def name(**settings):
+        (tmp_path / "config.yaml").write_text(json.dumps({"hosts": {"box": {"host": "ssh://testbed", **settings}}}))
+        monkeypatch.setenv("REHEARSE_CONFIG", str(tmp_path / "config.yaml"))
+        return "box"
+
+    return name
+
+
+def reach(ssh_config=None, host="ssh://testbed"):
+    """Connect from the stored address, survey, and say which client did it."""
+    address = json.loads(json.dumps(backends.choose(host, ssh_config=ssh_config).address))
+    with contextlib.closing(backends.at(address)) as backend:
+        backend.survey()
+        return "openssh" if isinstance(backend._carrier, OpenSsh) else "paramiko"
+
+
+def sign(authority, key, *flags):
+    subprocess.run(["ssh-keygen", "-q", "-s", authority, "-I", "test", *flags, f"{key}.pub"], check=True)
+
+
+def script(server, name, text):
+    path = server.directory / name
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
+def test_include_and_match(ssh_server, tmp_path):
+    text = f"Match originalhost other\n  Port 1\nMatch all\nInclude {ssh_server.config(User='nobody', Port=1)}\n"
+    (tmp_path / "my config").write_text(text)
+    assert reach(str(tmp_path / "my config"), f"ssh://{ssh_server.user}@testbed:{ssh_server.port}") == "paramiko"
+
+
+@pytest.mark.parametrize("form", ["hashed", "wildcard", "alias", "second", "ecdsa", "no port", "among markers"])
+def test_forms_of_known_hosts(ssh_server, tmp_path, form):
+    name, key, other = f"[127.0.0.1]:{ssh_server.port}", ssh_server.host_key, make_key(tmp_path / "other")
+    file = tmp_path / "known hosts"
+    lines = {
+        "wildcard": f"[127.0.0.?]:* {key}",
+        "alias": f"alias {key}",
+        "second": f"{name} {other}\n{name} {key}",
+        "ecdsa": f"{name} {ssh_server.other_host_key}",
+        "no port": f"127.0.0.1 {key}",
+        "among markers": f"@cert-authority *.example {other}\n@revoked * {other}\nnonsense\n{name} {key} a comment",
+    }
+    file.write_text(lines.get(form, f"{name} {key}") + "\n")
+    if form == "hashed":
+        subprocess.run(["ssh-keygen", "-H", "-f", file], check=True, capture_output=True)
+    alias = "alias" if form == "alias" else None
+    assert reach(ssh_server.config(UserKnownHostsFile=f'/nonexistent "{file}"', HostKeyAlias=alias)) == "paramiko"
+
+
+@pytest.mark.parametrize("fault", ["unknown", "changed", "revoked"])
+def test_a_bad_key_is_refused_whatever_the_configuration_says(ssh_server, tmp_path, carrier, fault):
+    name, key = f"[127.0.0.1]:{ssh_server.port}", ssh_server.host_key
+    lines = {"changed": f"{name} {make_key(tmp_path / 'other')}\n", "revoked": f"{name} {key}\n@revoked * {key}\n"}
+    file = tmp_path / "known_hosts"
+    file.write_text(lines.get(fault, ""))
+    with pytest.raises(HostError, match=f"the key of ssh://testbed .*{'refused' if carrier else fault}") as raised:
+        reach(ssh_server.config(UserKnownHostsFile=file, StrictHostKeyChecking="no", **carrier))
+    assert "key" in raised.value.hint
+    assert file.read_text() == lines.get(fault, "")
+
+
+def test_a_pinned_key_replaces_known_hosts(ssh_server, named, tmp_path, carrier):
+    unknown = ssh_server.config(UserKnownHostsFile=os.devnull, **carrier)
+    for key in (ssh_server.host_key, f"testbed {ssh_server.other_host_key} a comment"):
+        assert reach(host=named(ssh_config=unknown, host_key=key)) == ("openssh" if carrier else "paramiko")
+    with pytest.raises(HostError, match="not the pinned one"):
+        reach(host=named(ssh_config=ssh_server.config(**carrier), host_key=make_key(tmp_path / "other")))
+
+
+def test_certificates(tmp_path):
+    authority = make_key(tmp_path / "ca")
+
+    def prepare(server):
+        sign(tmp_path / "ca", server.directory / "host", "-h", "-n", "127.0.0.1")
+        (server.directory / "ca.pub").write_text(authority)
+        return [f"HostCertificate {server.directory}/host-cert.pub", f"TrustedUserCAKeys {server.directory}/ca.pub"]
+
+    with serving(prepare=prepare) as server:
+        make_key(tmp_path / "user")
+        sign(tmp_path / "ca", tmp_path / "user", "-n", server.user)
+        assert reach(server.config(IdentityFile=tmp_path / "user")) == "paramiko"
+        moved = (tmp_path / "user-cert.pub").rename(tmp_path / "moved")
+        assert reach(server.config(IdentityFile=tmp_path / "user", CertificateFile=moved)) == "openssh"
+        (tmp_path / "known").write_text(f"@cert-authority * {authority}\n")
+        assert reach(server.config(UserKnownHostsFile=tmp_path / "known")) == "openssh"
+        (tmp_path / "known").write_text(f"@cert-authority * {make_key(tmp_path / 'other')}\n")
+        with pytest.raises(HostError, match="the key of"):
+            reach(server.config(UserKnownHostsFile=tmp_path / "known"))
+
+
+def test_the_agent_and_a_key_with_a_passphrase(ssh_server, tmp_path, monkeypatch):
+    address = ssh_server.directory / "agent"
+    monkeypatch.setenv("SSH_AUTH_SOCK", str(address))
+    locked = tmp_path / "locked"
+    locked.write_bytes((ssh_server.directory / "client").read_bytes())
+    locked.chmod(0o600)
+    subprocess.run(["ssh-keygen", "-p", "-N", "a passphrase", "-f", locked], check=True, capture_output=True)
+    with pytest.raises(HostError, match=r"(?s)refused the login.*ssh-add"):
+        reach(ssh_server.config(IdentityFile=locked))
+    with subprocess.Popen(["ssh-agent", "-D", "-a", address], stdout=subprocess.DEVNULL) as agent:
+        try:
+            wait_for(address.exists)
+            subprocess.run(["ssh-add", "-q", ssh_server.directory / "client"], check=True)
+            assert reach(ssh_server.config(IdentityFile=locked, IdentityAgent=None)) == "paramiko"
+            assert reach(ssh_server.config(IdentityFile=locked, IdentityAgent=address)) == "paramiko"
+            assert reach(ssh_server.config(IdentityFile=locked, IdentityAgent=None, IdentitiesOnly="yes")) == "openssh"
+        finally:
+            agent.terminate()
+
+
+def test_algorithms_that_paramiko_lacks(ssh_server):
+    assert reach(ssh_server.config(Ciphers="chacha20-poly1305@openssh.com")) == "openssh"
+
+
+def test_jump_hosts_and_proxy_commands(ssh_server, tmp_path, carrier):
+    def through(proxy, **jump):
+        hop = Path(ssh_server.config(**jump)).read_text().replace("Host testbed", "Host hop1 hop2")
+        (tmp_path / "100% config").write_text(Path(ssh_server.config(**proxy, **carrier)).read_text() + hop)
+        return reach(str(tmp_path / "100% config"))
+
+    expected = "openssh" if carrier else "paramiko"
+    assert through({"ProxyJump": f"hop1,{ssh_server.user}@hop2:{ssh_server.port}"}) == expected
+    assert through({"ProxyCommand": f"ssh -F {ssh_server.ssh_config} -W %h:%p %n"}) == expected
+    with pytest.raises(HostError, match=r"the key of .* is refused"):
+        through({"ProxyJump": "hop1,hop2"}, UserKnownHostsFile=tmp_path / "known", StrictHostKeyChecking="accept-new")
+    assert not (tmp_path / "known").exists()
+    with pytest.raises(HostError, match="jump host"):
+        through({"ProxyJump": "hop1"}, ProxyJump="hop1,hop2")
+
+
+@pytest.mark.parametrize(
+    "target", ["ssh", "ssh://-oProxyCommand=x", "ssh://-l@h", "ssh://a b", "ssh://$(x)", "ssh://h:0", "ssh://u:p@h"]
+)
+def test_bad_addresses(target):
+    with pytest.raises(InputError, match="not an SSH address"):
+        backends.choose(target)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"host_key": "SHA256:abc"}, "not a public key"),
+        ({"ssh_config": "absent"}, "there is no file"),
+        ({"pyhton": "x"}, "Did you mean 'python'"),
+        ({"create": "x", "destroy": "x"}, "'list' is missing"),
+        ({"create": "x", "destroy": "x", "list": "x"}, "no fixed address"),
+    ],
+)
+def test_bad_settings(named, settings, message):
+    with pytest.raises(InputError, match=rf"(?s)config.yaml:1: .*{message}"):
+        backends.choose(named(**settings))
+
+
+@pytest.mark.parametrize("state", ["down", "mute"])
+def test_a_server_that_is_down_is_one_error(ssh_server, project, home, carrier, state):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        config = ssh_server.config(Port=mute.getsockname()[1] if state == "mute" else free_port(), **carrier)
+        flags = ["--host", "ssh://testbed", "--ssh-config", config]
+        done = rehearse("run", *flags, "-c", "true", cwd=project, env={"REHEARSE_SILENCE": "2"})
+    error, remedy = done.stderr.splitlines()[-2:]
+    assert (done.returncode, error.startswith("error: cannot reach ssh://testbed: ")) == (5, True), done.stderr
+    assert "plain `ssh`" in remedy
+    assert "Traceback" not in done.stderr
+    assert os.listdir(home / "leases") == []
+
+
+def test_no_python_and_an_old_one(ssh_server, named, carrier):
+    config = ssh_server.config(**carrier)
+    with pytest.raises(HostError, match=r"(?s)/no such/python does not run.*Install Python 3.8"):
+        reach(host=named(ssh_config=config, python="/no such/python"))
+    old = script(ssh_server, "old", 'exec python3 -c "import sys; sys.version_info = (3, 6, 15); $4"')
+    with pytest.raises(HostError, match=r"has Python 3\.6, which is too old"):
+        reach(host=named(ssh_config=config, python=old))
+
+
+def test_a_whole_run_on_python_3_8(ssh_server, named, project, tmp_path):
+    host = named(ssh_config=ssh_server.ssh_config, python=tool("python3.8"))
+    with Rehearsal(project, host=host) as r:
+        assert "python3.8" in r.bash("cat /proc/1/cmdline").stdout.split("\0")[0]
+        assert r.bash("sleep 300 & touch /tmp/left; sleep 300", timeout=0.5).status == "timeout"
+        assert r.edit("src/calc.py", "a - b", "a + b").ok
+        assert (r.grep("a . b").stdout, r.glob("src/*").stdout) == ("src/calc.py:2:    return a + b\n", "src/calc.py\n")
+    assert (r.receipt.verdict, r.receipt.residue.status) == ("proven", "clean")
+
+
+def test_a_machine_without_bubblewrap_needs_waivers(ssh_server, named, project, tmp_path):
+    python = script(ssh_server, "bare", f'PATH=/nonexistent exec {tool("python3.8")} "$@"')
+    flags = ["run", "--host", named(ssh_config=ssh_server.ssh_config, python=python), "-c", FIX]
+    refused = rehearse(*flags, cwd=project)
+    assert (refused.returncode, "not installed" in refused.stdout + refused.stderr) == (2, True)
+    rehearse(*flags, "--waive", "filesystem,network,processes", "--out", tmp_path / "out", cwd=project)
+    receipt = load(tmp_path / "out")
+    assert (receipt["verdict"], receipt["hosts"][0]["enforced"]) == ("proven", [])
+
+
+def test_a_noisy_login(ssh_server, named, project, carrier):
+    python = script(ssh_server, "noisy", 'printf "Welcome\\377"; head -c 5000000 /dev/zero >&2; exec python3 "$@"')
+    with Rehearsal(project, host=named(ssh_config=ssh_server.config(**carrier), python=python)) as r:
+        assert r.bash(f"{FIX}; echo hi").stdout == "hi\n"
+    assert (r.receipt.verdict, r.receipt.residue.status) == ("proven", "clean")
+
+
+@pytest.mark.parametrize("items", [None, [1], [["a", "b"]], [["a", "process", "c", "no"]], [["a", "x", "c", True]]])
+def test_an_invalid_survey(ssh_server, named, items):
+    written = repr(items).replace("'", '"').encode()  # it lands inside a quoted source
+    change = f"line.replace(b'survey()}}', {written!r} + b'}}')"
+    code = base64.b64encode(f"import sys; line = sys.stdin.buffer.readline(); exec({change})".encode()).decode()
+    python = script(ssh_server, "liar", f'exec python3 -c "$(echo {code} | base64 -d)"')
+    with pytest.raises(HostError, match="invalid survey"):
+        reach(host=named(ssh_config=ssh_server.ssh_config, python=python))
+
+
+RELAY = """
+import os, select, socket, sys
+server = socket.create_connection(("127.0.0.1", int(sys.argv[1]))).detach()
+open(sys.argv[2], "a").write(f"{os.getpid()}\\n")
+while True:
+    source = select.select([0, server], [], [])[0][0]
+    data = os.read(source, 4096) or sys.exit()
+    os.write(server if source == 0 else 1, data)
+"""
+
+
+@pytest.mark.parametrize("signal", ["STOP", "KILL"])
+def test_teardown_connects_again(ssh_server, tmp_path, monkeypatch, signal):
+    monkeypatch.setenv("REHEARSE_SILENCE", "3")
+    (tmp_path / "relay.py").write_text(RELAY)
+    proxy = shlex.join([sys.executable, str(tmp_path / "relay.py"), "%p", str(tmp_path / "pids")])
+    label = Label(os.urandom(6).hex(), "draft", "a@b", int(time.time()), int(time.time()) + 300)
+    config = ssh_server.config(ProxyCommand=proxy)
+    with contextlib.closing(backends.choose("ssh://testbed", ssh_config=config)) as backend:
+        host = Host(backend, Spec(label))
+        try:
+            client = host.open()
+            subprocess.run(["kill", f"-{signal}", (tmp_path / "pids").read_text().strip()], check=True)
+            with pytest.raises(HostError):
+                client.load([("large", 0o100644, 8 << 20, [bytes(8 << 20)])])
+        finally:
+            survivors = host.close()
+    assert (survivors, len((tmp_path / "pids").read_text().split())) == ([], 2)
