@@ -19,6 +19,8 @@ COMMANDS = {
     "plan": "plan",
     "policy": "policy",
     "run": "run",
+    "mcp": "mcp",
+    "shell": "shell",
     "list": "runs",
     "show": "runs",
     "audit": "audit",

@@ -1,12 +1,13 @@
 """A tool call: its name and arguments, checked and put in one form."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from runner.model.documents import Document
 from runner.model.errors import InputError
+from runner.model.files import sha256
 from runner.model.patterns import workspace_path
 from runner.model.schema import suggest
 
@@ -17,9 +18,11 @@ TOOLS: dict[str, tuple[tuple[str, ...], dict[str, type]]] = {
     "Write": (("path", "content"), {}),
     "Glob": (("pattern",), {}),
     "Grep": (("pattern",), {"path": str}),
-    "Bash": (("command",), {"timeout": float}),
+    "Bash": (("command",), {"timeout": float, "input": str}),
     "Patch": (("patch",), {}),
 }
+_CARRIED = {"Write": "content", "Bash": "input"}  # the arguments that may hold any bytes
+_LONGEST_INLINE = 1 << 20
 _LONGEST_PATH = 4000
 _BY_LOWER_CASE = {name.lower(): name for name in TOOLS}
 _WANTED = {str: "text", int: "a whole number from 1", float: "a number of seconds above 0", bool: "true or false"}
@@ -30,6 +33,8 @@ class Call:
     name: str
     args: dict[str, Any]
     patch: Document | None = None  # a Patch's text, which is stored as a blob and not as an argument
+    data: bytes | None = None  # content or input too long for a transcript's line; `args["blob"]` is its hash
+    sink: Callable[[bytes], None] | None = None  # is given a Read's bytes, neither cut nor decoded
 
     @classmethod
     def of(cls, written: object, given: object) -> "Call":
@@ -58,6 +63,32 @@ class Call:
     @classmethod
     def of_patch(cls, patch: Document) -> "Call":
         return cls("Patch", {"blob": patch.sha256}, patch)
+
+    @classmethod
+    def carrying(cls, name: str, args: Mapping[str, Any], data: bytes) -> "Call":
+        """A Write of these bytes, or a Bash with them as its input. Store the call's `data`, if any, as a blob."""
+        key = _CARRIED[name]
+        if len(data) <= _LONGEST_INLINE:
+            return cls.of(name, {**args, key: data.decode("utf-8", "surrogateescape")})
+        checked = cls.of(name, {**args, key: ""}).args
+        del checked[key]
+        return cls(name, {**checked, "blob": sha256(data)}, data=data)
+
+    @classmethod
+    def recorded(cls, name: str, args: Mapping[str, Any], blob: Callable[[str], bytes]) -> "Call":
+        """The call that a transcript's line describes. `blob` reads from that run's directory."""
+        if "\\" in str(args.get("path")) and "/" not in args["path"]:  # it was part of a name, not a separator
+            args = {**args, "path": f"./{args['path']}"}
+        if "blob" in args and name == "Patch":
+            return cls.of_patch(Document("the patch", blob(args["blob"])))
+        if "blob" in args and name in _CARRIED:
+            return cls.carrying(name, {key: args[key] for key in args if key != "blob"}, blob(args["blob"]))
+        return cls.of(name, args)
+
+    @property
+    def carried(self) -> bytes:
+        """A Write's content, or a Bash's input."""
+        return self.data or encoded(self.args.get(_CARRIED[self.name], ""))
 
 
 def encoded(text: str) -> bytes:

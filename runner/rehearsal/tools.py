@@ -1,5 +1,6 @@
 """Carrying out a call that has been allowed."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,10 @@ from runner.policy.judge import Decision
 from runner.record.results import Result
 from runner.rehearsal import edits
 from runner.rehearsal.calls import Call, encoded
-from runner.rehearsal.stage import Stage, result_of
+from runner.rehearsal.endings import result_of
+from runner.rehearsal.stage import Stage
+
+_INPUT = ".git/rehearse-input"  # there, it is not a change to the workspace
 
 
 class _Failure(Exception):
@@ -27,8 +31,7 @@ class Tools:
 
     def perform(self, call: Call) -> Result:
         if call.name == "Bash":
-            execution = self._stage.execute(call.args["command"], call.args.get("timeout"))
-            return result_of(execution, self._tracker.absorb(execution.touched))
+            return self._bash_with_input(call) if call.carried else self._bash(call)
         started = time.perf_counter()
         fields: dict[str, Any]
         try:
@@ -39,10 +42,27 @@ class Tools:
             fields.update(vars(self._tracker.absorb(self._client.changes(), deliberate=call.args.get("path"))))
         return Result(**fields, duration_ms=round((time.perf_counter() - started) * 1000))
 
+    def _bash(self, call: Call, before: str = "") -> Result:
+        execution = self._stage.execute(before + call.args["command"], call.args.get("timeout"))
+        return result_of(execution, self._tracker.absorb(execution.touched))
+
+    def _bash_with_input(self, call: Call) -> Result:
+        try:
+            self._client.put({_INPUT: File(REGULAR, call.carried)})
+        except Refused as error:
+            return Result(status="failed", stderr=f"the command's input cannot be put in the host: {error}")
+        else:
+            return self._bash(call, f"exec <{_INPUT}; ")
+        finally:
+            with contextlib.suppress(Refused):
+                self._client.put({_INPUT: None})
+
     def _read(self, call: Call) -> dict[str, Any]:
         data = self._existing(self._follow(call.args["path"], self._referee.read)).data
         if "offset" in call.args or "limit" in call.args:
             data = b"".join(data.splitlines(keepends=True)[call.args.get("offset", 1) - 1 :][: call.args.get("limit")])
+        if call.sink:
+            call.sink(data)
         return self._limited(data)
 
     def _edit(self, call: Call) -> dict[str, Any]:
@@ -58,7 +78,7 @@ class Tools:
         path = self._follow(call.args["path"], self._referee.edit)
         file = self._get(path)
         mode = file.mode if file and file.mode != SYMLINK else REGULAR
-        self._client.put({path: File(mode, encoded(call.args["content"]))})
+        self._client.put({path: File(mode, call.carried)})
         return {}
 
     def _patch(self, call: Call) -> dict[str, Any]:

@@ -1,0 +1,128 @@
+"""One sample's rehearsal. It lives on a thread of its own, which an event loop can wait for and cancel."""
+
+import signal
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import TypeVar
+
+import anyio
+
+from runner.agents.inspect_config import RehearseConfig
+from runner.model.errors import HostError, InputError, RehearseError
+from runner.record import store
+from runner.record.receipt import Receipt
+from runner.record.results import Result
+from runner.rehearsal.agent import plain_prompt
+from runner.rehearsal.calls import Call
+from runner.rehearsal.inputs import Inputs
+from runner.rehearsal.interrupts import Interrupted
+from runner.rehearsal.lifecycle import Run
+from runner.rehearsal.observer import Observer
+
+T = TypeVar("T")
+
+
+class SampleRun(Observer):
+    mode = "inspect"
+    run: Run
+
+    def __init__(self, config: RehearseConfig) -> None:
+        self.config = config
+        self.notices: list[str] = []
+        self._thread = ThreadPoolExecutor(1, "rehearse")
+        self._guard = threading.Lock()
+        self._running: object = None
+        self._raw = bytearray()
+        self._entered = False
+        self._ending: Future[None] | None = None
+
+    def prepare(self, inputs: Inputs) -> bytes:
+        return plain_prompt(inputs)
+
+    def notice(self, text: str) -> None:
+        self.notices.append(text)
+
+    def output(self, stream: int, data: bytes) -> None:
+        if stream == 0:
+            self._raw += data
+
+    async def open(self) -> None:
+        name = store.new_id()
+        self.run = Run(await anyio.to_thread.run_sync(self.config.options, name), self, self)
+        self.run.id = name
+        try:
+            await _wait(self._thread.submit(self._enter))
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await self.close(interrupted=True)
+            raise
+
+    async def call(self, call: Call) -> tuple[Result, bytes]:
+        """The result, and the bytes that were read or printed. Cancelling kills this call's command and no more."""
+        if self._ending:
+            raise InputError("this sample's rehearsal has ended", hint="Use the sandbox before `finish` or `proven`.")
+        cancelled = threading.Event()
+        try:
+            return await _wait(self._thread.submit(self._call, call, cancelled))
+        finally:
+            with self._guard:
+                cancelled.set()
+                if self._running is cancelled:
+                    self.run.interrupts.abandon_calls = True
+
+    async def close(self, *, interrupted: bool = False) -> Receipt | None:
+        """Prove, tear down and write the receipt, once. Cancelling skips what is left of the proof, not the rest."""
+        if interrupted:
+            self.run.interrupts.request(signal.SIGINT)
+        if self._ending is None:
+            self._ending = self._thread.submit(self._leave)
+            self._thread.shutdown(wait=False)
+        try:
+            await _wait(self._ending)
+        finally:
+            if not self._ending.done():
+                self.run.interrupts.request(signal.SIGINT)
+                with anyio.CancelScope(shield=True):
+                    await _wait(self._ending)
+        return self.run.receipt
+
+    def _enter(self) -> None:
+        self.run.__enter__()
+        self._entered = True
+
+    def _call(self, call: Call, cancelled: threading.Event) -> tuple[Result, bytes]:
+        self._raw = bytearray()
+        with self._guard:
+            if cancelled.is_set():
+                raise Interrupted(signal.SIGINT)
+            self._running = cancelled
+        try:
+            if call.data:
+                self.run.directory.store_blob(call.data)
+            return self.run.call(replace(call, sink=self._raw.extend)), bytes(self._raw)
+        finally:
+            self._raw = bytearray()
+            with self._guard:
+                self._running, self.run.interrupts.abandon_calls = None, False
+
+    def _leave(self) -> None:
+        if not self._entered:
+            return
+        number = self.run.interrupts.signal
+        try:
+            self.run.__exit__(None, Interrupted(number) if number else None, None)
+        except (RehearseError, Interrupted):
+            if self.run.receipt is None:  # otherwise the receipt tells of it
+                raise
+
+
+async def _wait(future: Future[T]) -> T:
+    def result() -> T:
+        try:
+            return future.result()
+        except Interrupted as error:  # a KeyboardInterrupt would stop the whole event loop
+            raise HostError("the rehearsal was interrupted") from error
+
+    # A limiter of its own: long commands must not use up the threads that the rest of the program shares.
+    return await anyio.to_thread.run_sync(result, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))

@@ -1,0 +1,264 @@
+"""The `rehearse` sandbox type for Inspect. Every operation is a tool call, judged and recorded like any other."""
+
+import errno
+import logging
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, NoReturn, overload
+
+import anyio
+from inspect_ai.log import transcript
+from inspect_ai.scorer import CORRECT, INCORRECT, Score, Scorer, Target, accuracy, scorer, stderr
+from inspect_ai.solver import TaskState
+from inspect_ai.util import (
+    ExecResult,
+    OutputLimitExceededError,
+    SandboxEnvironment,
+    SandboxEnvironmentConfigType,
+    SandboxEnvironmentLimits,
+    SandboxTimeoutError,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+    sandbox,
+    sandboxenv,
+    store,
+)
+
+from runner.agents.inspect_config import RehearseConfig, load_config
+from runner.agents.inspect_sample import SampleRun
+from runner.hosts.client import LARGEST_FILE
+from runner.model.errors import HostError, InputError
+from runner.model.patterns import workspace_path
+from runner.record.receipt import Receipt
+from runner.record.results import Result
+from runner.rehearsal.calls import Call, encoded
+
+__all__ = ["RehearseConfig", "RehearseSandbox", "proven"]
+
+_logger = logging.getLogger(__name__)
+_NOT_THE_DRAFTS_FAULT = {"interrupted", "bug", "host_failed", "residue"}
+_RESERVED = "case coproc do done elif else esac fi for function if in select then time until while".split()  # noqa: SIM905
+_FILE_ERRORS = {
+    errno.EISDIR: "is a directory",
+    errno.ENOENT: "there is no file|no such file",
+    errno.ENOTDIR: "not a directory|file exists",
+    errno.EACCES: "permission denied|read-only file system|leads to|leads out",
+}
+
+
+@sandboxenv(name="rehearse")
+class RehearseSandbox(SandboxEnvironment):
+    _open: ClassVar[dict["RehearseSandbox", SandboxEnvironmentConfigType | None]] = {}
+
+    def __init__(self, sample: SampleRun) -> None:
+        super().__init__()
+        self._sample = sample
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> RehearseConfig:
+        return RehearseConfig.model_validate(config)
+
+    @classmethod
+    def default_concurrency(cls) -> int:
+        return 2 * (os.cpu_count() or 1)
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        await anyio.to_thread.run_sync(load_config, config)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        sample = SampleRun(await anyio.to_thread.run_sync(load_config, config))
+        await sample.open()
+        environment = cls(sample)
+        cls._open[environment] = config
+        store().set("rehearse", environment._summary())
+        return {"default": environment}
+
+    @classmethod
+    async def sample_cleanup(
+        cls,
+        task_name: str,
+        config: SandboxEnvironmentConfigType | None,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
+    ) -> None:
+        for environment in environments.values():
+            await environment.as_type(cls).finish(interrupted=interrupted)
+
+    @classmethod
+    async def task_cleanup(cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool) -> None:
+        """A host cannot outlive this process, so even with --no-sandbox-cleanup each run gets its receipt."""
+        for environment in [each for each, its in cls._open.items() if its == config]:
+            del cls._open[environment]
+            await environment._sample.close()
+
+    async def finish(self, *, interrupted: bool = False) -> Receipt:
+        """End the draft, prove it, tear down, and return the receipt. It may be called again."""
+        first = self in self._open
+        self._open.pop(self, None)
+        receipt = await self._sample.close(interrupted=interrupted)
+        assert receipt
+        if first:
+            store().set("rehearse", self._summary())
+            transcript().info(self._summary(), source="rehearse")
+            if trouble := _NOT_THE_DRAFTS_FAULT.intersection(receipt.outcomes) - {"interrupted"}:
+                _logger.warning("%s: see `rehearse show %s`", ", ".join(sorted(trouble)), receipt.id)
+        return receipt
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        _refuse_user(user)
+        result, _ = await self._bash(command_line(cmd, cwd, env or {}), input, timeout)
+        code = 128 + result.signal if result.signal else result.exit_code
+        if code is None:
+            raise SandboxUnavailableError(result.stderr)
+        if code == 126 and result.stderr.rstrip().endswith(f": {cmd[0]}: Permission denied"):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), cmd[0])
+        undone = "".join(f"rehearse: {each.path}: {each.reason}\n" for each in result.violations)
+        return ExecResult(success=code == 0, returncode=code, stdout=result.stdout, stderr=result.stderr + undone)
+
+    async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        _refuse_user(user)
+        if (path := self._in_workspace(file)) is None:
+            folder = shlex.quote(posixpath.dirname(file) or ".")
+            result, _ = await self._bash(f"mkdir -p -- {folder} && cat > {shlex.quote(file)}", contents)
+        else:
+            result, _ = await self._call(Call.carrying("Write", {"path": path}, _bytes(contents)))
+        if not result.ok:
+            _raise_for(file, result)
+        for violation in (each for each in result.violations if each.path == path):
+            raise PermissionError(errno.EACCES, violation.reason, file)
+
+    @overload
+    async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
+
+    @overload
+    async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
+
+    async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+        _refuse_user(user)
+        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        if (path := self._in_workspace(file)) is None:
+            result, data = await self._read_outside(file, limit)
+        else:
+            result, data = await self._call(Call.of("Read", {"path": path}))
+        if result.stderr.endswith(f"is over {LARGEST_FILE >> 20} MiB"):
+            raise OutputLimitExceededError(f"{LARGEST_FILE >> 20} MiB", None)
+        if not result.ok:
+            _raise_for(file, result)
+        if (result.stdout_bytes or 0) > limit:
+            raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+        return data.decode() if text else data
+
+    async def _read_outside(self, file: str, limit: int) -> tuple[Result, bytes]:
+        """The file tools stay in the workspace, so this takes commands: one for each output limit's worth."""
+        quoted, block = shlex.quote(file), self._sample.run.inputs.limits.output
+        result, data = await self._bash(f"head -c {limit + 1} -- {quoted}")
+        size = result.stdout_bytes or 0
+        if not result.ok or not block < size <= limit:
+            return result, data
+        parts = []
+        for number in range(-(-size // block)):
+            part, data = await self._bash(f"dd if={quoted} bs={block} skip={number} count=1")
+            if not part.ok:
+                return part, b""
+            parts.append(data)
+        return result, b"".join(parts)
+
+    def _in_workspace(self, file: str) -> str | None:
+        host = self._sample.run.draft.host
+        path = workspace_path(file.removeprefix(f"{host.places['workspace']}/") if host else file)
+        return None if path is None else f"./{path}"  # with a slash in it, a backslash is part of a name
+
+    async def _bash(
+        self, command: str, given: str | bytes | None = None, timeout: float | None = None
+    ) -> tuple[Result, bytes]:
+        args = {"command": command, "timeout": timeout or None}
+        return await self._call(Call.carrying("Bash", args, _bytes(given)) if given else Call.of("Bash", args))
+
+    async def _call(self, call: Call) -> tuple[Result, bytes]:
+        try:
+            result, data = await self._sample.call(call)
+        except HostError as error:
+            raise SandboxUnavailableError(error.message) from error
+        if result.status == "denied":
+            raise PermissionError(errno.EACCES, f"denied: {result.stderr}")
+        if result.status == "timeout":
+            message = f"the command timed out after {result.duration_ms / 1000:.0f} s"
+            raise SandboxTimeoutError(message, result.stderr + result.stdout, reason="command")
+        return result, data
+
+    def _summary(self) -> dict[str, Any]:
+        run = self._sample.run
+        told = run.receipt.model_dump(include={"verdict", "outcomes", "exit_code"}) if run.receipt else {}
+        return {"id": run.id, "directory": str(run.directory.path), "notices": list(self._sample.notices), **told}
+
+
+@scorer(metrics=[accuracy(), stderr()])
+def proven() -> Scorer:
+    """Correct if the patch passes the ledger's proof on a fresh host. It ends the rehearsal, so list it last."""
+
+    async def score(state: TaskState, target: Target) -> Score:
+        receipt = await sandbox().as_type(RehearseSandbox).finish()
+        if receipt.verdict == "unproven":
+            raise InputError("there is no proof to score", hint="Give the ledger a `prove`.")
+        if trouble := _NOT_THE_DRAFTS_FAULT.intersection(receipt.outcomes):
+            message = f"the sample cannot be scored: {', '.join(sorted(trouble))}"
+            raise HostError(message, hint=f"See `rehearse show {receipt.id}`.")
+        passed = receipt.verdict == "proven" and receipt.exit_code == 0
+        explanation = f"run {receipt.id}: {', '.join(receipt.outcomes) or receipt.verdict}"
+        return Score(value=CORRECT if passed else INCORRECT, explanation=explanation)
+
+    return score
+
+
+def command_line(words: Sequence[str], cwd: str | None, env: Mapping[str, str]) -> str:
+    """Inspect's argument list as a command for the policy to judge.
+
+    A login shell would run a profile that nobody judged, and reset PATH, so its script runs in a plain one.
+    """
+    if not words:
+        raise InputError("the command is empty", hint="Give the program and its arguments.")
+    if len(words) == 4 and words[0] == "bash" and words[1] in ("--login", "-l") and words[2] == "-c":
+        if not cwd and not env:
+            return words[3]
+        words = ["bash", "-c", words[3]]
+    program = shlex.quote(words[0])
+    if program == words[0] and ("=" in program or program in _RESERVED):
+        program = f"'{program}'"
+    plain = all(re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) for name in env)
+    variables = [f"{name}={shlex.quote(value)}" for name, value in env.items()]
+    if not plain:
+        variables = ["env", "--", *(shlex.quote(f"{name}={value}") for name, value in env.items())]
+    line = " ".join([*variables, program, *map(shlex.quote, words[1:])])
+    return f"cd {shlex.quote(posixpath.join('.', cwd))} && {line}" if cwd else line
+
+
+def _bytes(contents: str | bytes) -> bytes:
+    return encoded(contents) if isinstance(contents, str) else contents
+
+
+def _refuse_user(user: str | None) -> None:
+    if user is not None:
+        raise SandboxUserUnsupportedError(f"cannot act as {user!r}: a rehearsal has one user, with no privileges")
+
+
+def _raise_for(file: str, result: Result) -> NoReturn:
+    said = result.stderr.replace(file, "")
+    number = next((key for key, text in _FILE_ERRORS.items() if re.search(text, said, re.IGNORECASE)), errno.EIO)
+    raise OSError(number, result.stderr.strip(), file)
