@@ -93,8 +93,14 @@ class Base:
     @cached_property
     def digest(self) -> str:
         """A SHA-256 over the paths, modes and contents' ids. Equal digests mean equal files."""
+        return self.digest_of(self.paths)
+
+    def digest_of(self, paths: Iterable[str] | None) -> str:
+        """The same for some of the files; None is all of them."""
+        if paths is None:
+            return self.digest
         digest = hashlib.sha256()
-        for path in self.paths:
+        for path in paths:
             file = self._files[path]
             name = file.id if isinstance(file, Entry) else blob_id(file.data)
             digest.update(os.fsencode(f"{file.mode:o} {name} {path}\0"))

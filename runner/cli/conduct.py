@@ -38,7 +38,7 @@ def conduct(options: Options, agent: Agent, *, as_json: bool = False) -> Receipt
 
 def _tell(receipt: Receipt, directory: RunDirectory, as_json: bool) -> None:
     """Neither a late Ctrl-C nor a broken output may make the exit code differ from the receipt's."""
-    with contextlib.suppress(KeyboardInterrupt):
+    with contextlib.suppress(KeyboardInterrupt, OSError):
         try:
             if as_json:
                 print_json(receipt.model_dump())
@@ -46,5 +46,7 @@ def _tell(receipt: Receipt, directory: RunDirectory, as_json: bool) -> None:
                 say()
                 print_summary(receipt, directory)
         except OSError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would fail again as it flushes on exit
-            say(f"cannot print the result ({error.strerror}); it is in {directory.path}", err=True)
+            with contextlib.suppress(OSError):
+                say(f"cannot print the result ({error.strerror}); it is in {directory.path}", err=True)
+            for fd in (1, 2):  # or Python would fail again as it flushes on exit
+                os.dup2(os.open(os.devnull, os.O_WRONLY), fd)

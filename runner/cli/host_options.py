@@ -19,9 +19,10 @@ _OPTIONS = (
     click.option("--ssh-config", metavar="FILE", help="An OpenSSH configuration, in place of your own."),
     click.option("--timeout", type=float, metavar="SECONDS", help="For each command, in place of the policy's."),
     click.option("--waive", multiple=True, metavar="NAME", help="Go on without filesystem, network or processes."),
+    click.option("--no-cache", "use_cache", flag_value=False, default=True, help="Run the set-up afresh."),
     click.option("--out", type=Path, metavar="DIR", help="A new or empty directory for the run's record."),
 )
-_FIELDS = ("host", "image", "ssh_config", "timeout", "waive", "out")
+_FIELDS = ("host", "image", "ssh_config", "timeout", "waive", "use_cache", "out")
 
 
 def host_options(command: Callable[..., R]) -> Callable[..., R]:

@@ -50,6 +50,8 @@ def init_command(
         say(f"  write  {one_line(', '.join(scope.write))}")
         read = [text for text in scope.read if text not in scope.write] or scope.write
         say(f"  read   {one_line(', '.join(read), 200)} ({len(proposal.selected)} of {proposal.total} files)")
+        for command in proposal.ledger.setup:
+            say(f"  setup  {one_line(command)}")
         for command in proposal.ledger.prove:
             say(f"  prove  {one_line(command)}")
     for note in notes:

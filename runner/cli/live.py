@@ -61,8 +61,12 @@ class Live(Observer):
     def line(self, line: Line) -> None:
         if line["type"] == "intent":
             self._say(f"[{line['step']}] {one_line(describe_call(line), 300)}", bold=True)
+        elif line["type"] == "setup" and line.get("cached"):
+            self._say(f"[setup] from the cache: {one_line(line['command'], 300)}", bold=True)
         elif line["type"] in ("tool", "setup", "proof"):
             self._show_result(line)
+        elif line["type"] == "message":
+            self._say("\n".join(f"> {text}" for text in line["text"].splitlines()), colour="cyan")
         elif line["type"] == "sweep":
             self._show_effects(line, "after the last step: ")
 

@@ -80,6 +80,13 @@ def _rows(receipt: Receipt, directory: RunDirectory) -> Iterator[tuple[str, str]
         parts = {"enforced": host.enforced or ["nothing"], "NOT enforced": host.waived, "only declared": host.declared}
         protections = "; ".join(f"{state}: {', '.join(names)}" for state, names in parts.items() if names)
         yield "host", f"{host.kind}{f' ({host.image})' if host.image else ''}; {protections}"
+    for state in ("admitted", "refused"):
+        if servers := getattr(receipt.network, state):
+            yield "network", f"{state}: {some(servers)}"
+    if agent := receipt.agent:
+        yield "agent", f"{agent.name} {agent.version or '(version unknown)'}, model {agent.model or 'unknown'}"
+    if receipt.stop:
+        yield "stop", receipt.stop
     statuses = ", ".join(f"{count} {status}" for status, count in receipt.transcript.statuses.items())
     yield "steps", statuses or "none"
     yield "patch", some(receipt.patch.files) or "empty"

@@ -76,9 +76,41 @@ class Client:
             hint = "Narrow the ledger's `read`, or raise the policy's `limits.memory`: the workspace counts towards it."
             raise HostError(f"the files cannot be put in the host: {error.message}", hint=hint) from None
 
-    def configure(self, env: Mapping[str, str], packages: Mapping[str, str]) -> list[str]:
-        """Returns those of `packages` (name: its directory in the workspace) that have an installed copy too."""
-        return self.texts(self.call("configure", env=dict(env), packages=dict(packages))[0].get("shadowed"))
+    def configure(self, env: Mapping[str, str], path: Sequence[str] = ()) -> None:
+        """Add variables for later commands, and directories ahead of their PATH."""
+        self.call("configure", env=dict(env), path=list(path))
+
+    def prefer_workspace(self, packages: Mapping[str, str]) -> list[str]:
+        """Put first, and return, those of `packages` (name: its directory) that have an installed copy too."""
+        return self.texts(self.call("prefer_workspace", packages=dict(packages))[0].get("shadowed"))
+
+    def listen(self, certificates: bytes) -> tuple[int, str]:
+        """Open the proxy's port. Returns it, and where the certificates are, if there are any."""
+        header = self.call("listen", certificates)[0]
+        return self.typed(header.get("port"), int), self.typed(header.get("certificates"), str)
+
+    def installed(self) -> list[str]:
+        """The Python packages that commands find."""
+        return self.texts(self.call("installed")[0].get("names"))
+
+    def finish_snapshot(self) -> tuple[bool, list[str] | None]:
+        """Whether set-up left a process running, and the files that it used; None is all."""
+        header = self.call("finish_snapshot")[0]
+        return header.get("running") is not False, None if header.get("inputs") is None else self.texts(
+            header["inputs"]
+        )
+
+    def snapshot(self) -> Iterator[Frame]:
+        while entries := self.typed((frame := self.call("snapshot"))[0].get("entries"), list):
+            yield {"entries": entries}, frame[1]
+
+    def restore(self, frames: Iterable[Frame]) -> None:
+        for header, payload in frames:
+            self.call("restore", payload, entries=header["entries"])
+
+    def settle(self) -> list[Touched]:
+        """Count what set-up made as part of the host. Returns all that it touched in the workspace."""
+        return self._touched(self.call("settle")[0])
 
     def run(
         self, command: str, timeout: float, limit: int, live: OnOutput | None, cancelled: Callable[[], bool] | None
@@ -86,8 +118,9 @@ class Client:
         output, started = Output(limit, live), time.perf_counter()
         self._link.events["output"] = lambda header, payload: output.add(header["stream"], payload)
         try:
-            self._link.send({"op": "run", "command": command, "timeout": timeout, "limit": limit})
-            header, payload = self._answer(timeout + 30, cancelled)
+            with self._link.turn:
+                self._link.send({"op": "run", "command": command, "timeout": timeout, "limit": limit})
+                header, payload = self._answer(timeout + 30, cancelled)
         finally:
             del self._link.events["output"]
         try:
@@ -165,8 +198,9 @@ class Client:
         return Inventory(processes, ports, files, list(map(self.texts, self._rows(header.get("outside"), (str, str)))))
 
     def call(self, op: str, payload: bytes = b"", **fields: object) -> Frame:
-        self._link.send({"op": op, **fields}, payload)
-        return self._answer()
+        with self._link.turn:
+            self._link.send({"op": op, **fields}, payload)
+            return self._answer()
 
     def typed(self, value: object, kind: type[T]) -> T:
         if type(value) is not kind:

@@ -42,6 +42,7 @@ class Link:
         self.silence = silence_limit()
         self.failure: HostError | None = None
         self.events: dict[str, Callable[[Header, bytes], None]] = {"ping": lambda header, payload: None}
+        self.turn = threading.Lock()  # held from a request to its answer
         self._stream = stream
         self._unpacker = Unpacker()
         self._sending = threading.Lock()
@@ -80,6 +81,23 @@ class Link:
                 self._stream.send(pack({"signal": "ping"}), self.silence)
 
         self.in_background(ping, self.silence / 6)
+
+    def attend(self) -> None:
+        """Handle events between requests too: a background process may use the proxy at any time."""
+
+        def look() -> None:
+            while not self._closed.is_set() and self.turn.acquire(blocking=False):
+                try:
+                    heard = not self._closed.is_set() and self.listen(0)
+                    if self._next_answer():
+                        self.fail("the host sent something invalid", "an answer came with no request")
+                finally:
+                    self.turn.release()
+                if not heard:
+                    return
+                time.sleep(0)
+
+        self.in_background(look, 0.01)
 
     def send(self, header: Header, payload: bytes = b"") -> None:
         if self.failure:

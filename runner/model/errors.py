@@ -60,6 +60,12 @@ class SetupError(RehearseError):
     exit_code = Exit.FAILED
 
 
+class AgentError(RehearseError):
+    """The agent crashed, hung, acted outside the rehearsal, or never called a tool."""
+
+    exit_code = Exit.FAILED
+
+
 class RecordError(RehearseError):
     """The run directory or the state directory cannot be written, as on a full disk."""
 

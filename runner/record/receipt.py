@@ -55,6 +55,12 @@ class HostRecord(Record):
     toolchain: list[str]  # the machine's own directories that commands could read, besides the system's
 
 
+class AgentRecord(Record):
+    name: str
+    version: str | None
+    model: str | None
+
+
 class PatchRecord(Record):
     path: str = names.PATCH
     sha256: str
@@ -67,6 +73,11 @@ class ProofRecord(Record):
     exit_code: int | None
     touched: list[str]
     rewritten: list[str]
+
+
+class NetworkRecord(Record):
+    admitted: list[str]  # each a server and a port
+    refused: list[str]
 
 
 class ViolationRecord(Record):
@@ -95,8 +106,11 @@ class Receipt(Record):
     bundle: BundleRecord
     transcript: TranscriptRecord
     hosts: list[HostRecord]
+    agent: AgentRecord | None = None
+    stop: str | None = None  # the unknown that the agent stopped for
     patch: PatchRecord
     proofs: list[ProofRecord]
+    network: NetworkRecord
     verdict: Verdict
     violations: list[ViolationRecord]
     strays: list[str]

@@ -32,8 +32,11 @@ class Tally:
         self.statuses: Counter[str] = Counter()
         self.violations: list[dict[str, Any]] = []
         self.strays: dict[str, None] = {}
+        self.network: dict[bool, dict[str, None]] = {True: {}, False: {}}  # the servers admitted, and those refused
         self.errors: list[str] = []
         self.warnings: list[str] = []
+        self.agent: dict[str, str | None] | None = None
+        self.stop: str | None = None
         self._files: dict[str, tuple[Version | None, Version | None]] = {}
         self._outcomes: set[str] = set()
         self._signal = 0
@@ -47,6 +50,8 @@ class Tally:
                 self.hosts.append(line)
             case "tool":
                 self._add_step(line)
+            case "network" if len(self.network[line["decision"]["allowed"]]) < _MOST_LISTED:
+                self.network[line["decision"]["allowed"]][f"{line['host']}:{line['port']}"] = None
             case "sweep":
                 self._add_effects(line, None)
             case "check" if line["status"] == "failed":
@@ -59,6 +64,11 @@ class Tally:
                 files = {"touched": line["touched"], "rewritten": line.get("rewritten", [])}
                 self.proofs.append({"command": line["command"], **result, **files})
                 self.violations += [{"step": None, **each} for each in line["result"]["violations"]]
+            case "agent":
+                self.agent = {key: line.get(key) for key in ("name", "version", "model")}
+            case "stop":
+                self._outcomes.add("stopped")
+                self.stop = line["text"]
             case "residue":
                 self.residue.append(line)
             case "error":

@@ -39,6 +39,7 @@ class Inputs:
             self.bundle.close()
             raise
         self.limits = replace(self.policy.limits, timeout=options.timeout or self.policy.limits.timeout)
+        self.use_cache = options.use_cache
         self.referee = Referee(self.policy, self.ledger)
         self.notices = [*self.bundle.notices, *self.policy.notices, *self.base.notices]
 

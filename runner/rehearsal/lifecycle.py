@@ -8,7 +8,7 @@ from typing import Self
 
 from runner.hosts import backends
 from runner.hosts.protections import NoSandboxError
-from runner.model.errors import HostError, InputError, ProtectionError, RecordError, SetupError
+from runner.model.errors import AgentError, HostError, InputError, ProtectionError, RecordError, SetupError
 from runner.model.log import log
 from runner.record import store
 from runner.record.receipt import Receipt
@@ -74,8 +74,8 @@ class Run:
             decision = self.inputs.referee.decide(call, step)
             fields = {"step": step, "name": call.name, "args": call.args, "decision": vars(decision)}
             result = Result(status="denied", stderr=decision.reason or "")
-            if call.patch:
-                self.recorder.directory.store_blob(call.patch.data)
+            if (carried := call.patch.data if call.patch else call.data) is not None:
+                self.recorder.directory.store_blob(carried)
             self.recorder.record("intent", **fields)
             try:
                 result = self._tools.perform(call) if decision.allowed else result
@@ -189,7 +189,7 @@ class Run:
             return {"outcome": "interrupted", "signal": int(number), "message": str(Interrupted(number))}
         if isinstance(error, HostError | RecordError | ProtectionError):
             return {"outcome": "host_failed", "message": error.message}
-        if isinstance(error, SetupError | InputError):
+        if isinstance(error, SetupError | InputError | AgentError):
             return {"outcome": "failed", "message": error.message}
         outcome = (
             "failed" if self._caller.mode == "library" else "bug"

@@ -15,4 +15,5 @@ class Options:
     ssh_config: str | None = None
     timeout: float | None = None  # for each command, in place of the policy's
     waive: Collection[str] = ()
+    use_cache: bool = True  # False runs the set-up afresh, and caches that
     out: Path | None = None

@@ -9,7 +9,8 @@ from runner.model.patterns import Pattern, PatternSet, workspace_path
 from runner.record.recorder import Recorder
 from runner.record.results import Effects
 from runner.record.summary import file_of
-from runner.rehearsal.stage import Stage, result_of
+from runner.rehearsal.endings import result_of
+from runner.rehearsal.stage import Stage
 
 
 def prove(stage: Stage, recorder: Recorder) -> None:

@@ -1,20 +1,26 @@
 """One host of a rehearsal, from its lease to its residue: made, given the base, set up, and torn down."""
 
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from runner.hosts.client import Client, Execution, Touched
+from runner.hosts.client import Client, Execution
 from runner.hosts.host import Host
 from runner.hosts.protocol import Backend, Spec
-from runner.model.errors import HostError, SetupError
+from runner.model.errors import HostError
 from runner.record import store
 from runner.record.recorder import Recorder
-from runner.record.results import Effects, Result, Status
+from runner.record.results import Effects, Result
 from runner.rehearsal.changes import Tracker
 from runner.rehearsal.inputs import Inputs
 from runner.rehearsal.interrupts import Interrupts
 from runner.rehearsal.observer import Observer
 from runner.residue import findings
 from runner.residue.leases import Lease
+
+if TYPE_CHECKING:
+    from runner.rehearsal.egress.proxy import Proxy
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Stage:
     def __init__(self, context: Context, role: str) -> None:
         self.role, self.inputs = role, context.inputs
         self.host: Host | None = None
+        self.proxy: Proxy | None = None
+        self.observer = context.observer
         self._context, self._record = context, context.recorder.record
         self._ran_commands = False
 
@@ -46,14 +54,17 @@ class Stage:
             self._start(backend)
             context.observer.progress(f"Sending {len(inputs.base.paths)} files to the {self.role} host")
             self.client.load(inputs.base.stream())
-        shadowed = self.client.configure(inputs.ledger.env, inputs.packages)
-        if shadowed and self.role == "draft":
-            context.observer.notice(
-                f"{', '.join(shadowed)} is installed too; PYTHONPATH puts the workspace's copy first"
-            )
+        assert self.host
+        self.client.configure(inputs.ledger.env)
         self.tracker = Tracker(self.client, inputs.base, inputs.referee, context.recorder.directory)
+        if inputs.ledger.setup or inputs.policy.network_allow or inputs.policy.network_setup:
+            self._open_proxy(self.host)
         if inputs.ledger.setup:
-            self._set_up()
+            self._set_up(self.host)
+        self._use_network("allow", inputs.policy.network_allow)
+        shadowed = self.client.prefer_workspace(inputs.packages)
+        if shadowed and self.role == "draft":
+            self.observer.notice(f"{', '.join(shadowed)} is installed too; PYTHONPATH puts the workspace's copy first")
 
     def execute(self, command: str, timeout: float | None = None) -> Execution:
         limits, context = self.inputs.limits, self._context
@@ -64,7 +75,7 @@ class Stage:
     def run_own(self, kind: str, command: str, **fields: object) -> Execution:
         """A set-up or proving command: the human's, so it is not judged. The caller records how it ended."""
         self._context.interrupts.check()
-        self._context.observer.command(kind, command)
+        self.observer.command(kind, command)
         try:
             execution = self.execute(command)
         except HostError as error:
@@ -81,7 +92,7 @@ class Stage:
         host, self.host = self.host, None
         if host is None:
             return
-        self._context.observer.progress(f"Tearing down the {self.role} host")
+        self.observer.progress(f"Tearing down the {self.role} host")
         found: list[findings.Item] = []
         leftover: list[findings.Item] = []
         unknown: list[str] = []
@@ -92,6 +103,8 @@ class Stage:
             unknown.append(f"the {self.role} host's inventory failed: {error.message}")
             raise
         finally:
+            if self.proxy:
+                self.proxy.close()
             try:
                 survivors = host.close()
                 leftover += findings.left_outside(survivors)
@@ -134,34 +147,21 @@ class Stage:
             self._record("host", role=self.role, **self.host.description)
         context.interrupts.check()
 
-    def _set_up(self) -> None:
-        touched: dict[str, Touched] = {}
-        for command in self.inputs.ledger.setup:
-            execution = self.run_own("setup", command)
-            self.record_own("setup", command, result_of(execution))
-            if status_of(execution) != "ok":
-                ending = "timed out" if execution.timed_out else "failed"
-                raise SetupError(f"the set-up command {ending}: {command}", hint="Correct the ledger's `setup`.")
-            touched.update((each.path, each) for each in execution.touched)
-        restored = self.tracker.after_set_up(touched.values())
+    def _set_up(self, host: Host) -> None:
+        from runner.rehearsal.setup import Setup
+
+        self._use_network("setup", self.inputs.policy.network_setup)
+        Setup(self, host.places).perform(host.description, use_cache=self.inputs.use_cache or self.role != "draft")
+        restored = self.tracker.after_set_up(self.client.settle())
         if restored and self.role == "draft":
-            self._context.observer.notice(f"set-up changed writable files, which were put back: {', '.join(restored)}")
+            self.observer.notice(f"set-up changed writable files, which were put back: {', '.join(restored)}")
 
+    def _open_proxy(self, host: Host) -> None:
+        from runner.rehearsal.egress.proxy import Proxy
 
-def status_of(execution: Execution) -> Status:
-    return "timeout" if execution.timed_out else "ok" if execution.exit_code == 0 else "failed"
+        assert host.link
+        self.proxy = Proxy(self.client, host.link, functools.partial(self._record, role=self.role))
 
-
-def result_of(execution: Execution, effects: Effects | None = None) -> Result:
-    return Result(
-        **vars(effects or Effects()),
-        status=status_of(execution),
-        exit_code=execution.exit_code,
-        signal=execution.signal,
-        stdout=execution.stdout,
-        stderr=execution.stderr,
-        truncated=execution.truncated,
-        stdout_bytes=execution.sizes[0],
-        stderr_bytes=execution.sizes[1],
-        duration_ms=round(execution.seconds * 1000),
-    )
+    def _use_network(self, key: str, entries: Sequence[str]) -> None:
+        if self.proxy:
+            self.client.configure({**self.proxy.use(key, entries), **self.inputs.ledger.env})

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from runner.hosts import backends
 from runner.hosts.protocol import Backend, Cache, KeepsCaches, Remnant
 from runner.model.errors import RehearseError
+from runner.residue.cache import SetupCache
 from runner.residue.stored import StoredLease, stored_leases
 from runner.worker.label import Label
 
@@ -90,7 +91,9 @@ class Audit:
 
     @property
     def caches(self) -> list[tuple[str, KeepsCaches, Cache]]:
-        return [(place.name, keeper, cache) for place in self._places.values() for keeper, cache in place.caches]
+        here = SetupCache()
+        elsewhere = [(place.name, keeper, cache) for place in self._places.values() for keeper, cache in place.caches]
+        return [*(("this machine", here, cache) for cache in here.caches()), *elsewhere]
 
     @property
     def clean(self) -> bool:

@@ -9,6 +9,8 @@ from typing import Any, Dict
 MAX_HEADER = 32 << 20
 MAX_PAYLOAD = 32 << 20
 CHUNK = 1 << 20  # how much of a file or an output travels in one frame
+WINDOW = 1 << 19  # bytes in flight in each direction of one of the proxy's connections
+MOST_CONNECTIONS = 128
 
 Header = Dict[str, Any]
 

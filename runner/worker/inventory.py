@@ -35,6 +35,10 @@ def files_under(directories: list[str]) -> Iterator[str]:
 class Inventory:
     def __init__(self, directories: list[str]) -> None:
         self._directories = directories
+        self.reset()
+
+    def reset(self) -> None:
+        """Count what is there now as part of the host."""
         self._before = set(files_under(self._directories))
 
     def take(self) -> Header:

@@ -9,7 +9,7 @@ import signal
 import sys
 from typing import Any, Callable
 
-from runner.worker import facts, processes, syscalls
+from runner.worker import facts, processes, syscalls, tree
 from runner.worker.channel import Channel, Hangup
 from runner.worker.commands import Commands
 from runner.worker.frames import Header
@@ -69,8 +69,9 @@ def _confine(config: Header) -> None:
 
 class Worker:
     def __init__(self, channel: Channel, config: Header) -> None:
-        places = config["places"]
+        self._places = places = config["places"]
         self._channel = channel
+        self._sites: list[str] = []
         self.env = {
             "PATH": _DEFAULT_PATH,
             "LANG": "C.UTF-8",
@@ -102,6 +103,12 @@ class Worker:
             "changes": workspace.changes,
             "sweep": lambda request, payload: {"changed": workspace.watcher.sweep()},
             "configure": self._configure,
+            "installed": lambda request, payload: {"names": sorted(self._installed())},
+            "prefer_workspace": self._prefer_workspace,
+            "listen": self._listen,
+            "baseline": self._baseline,
+            "restore": self._restore,
+            "settle": self._settle,
             "run": self._run,
             "inventory": self._take_inventory,
         }
@@ -117,17 +124,55 @@ class Worker:
             self._channel.send(*(answer if isinstance(answer, tuple) else (answer,)))
 
     def _configure(self, request: Header, payload: bytes) -> Header:
-        """Add the ledger's variables, and put the workspace ahead of any installed copy of its packages."""
         self.env.update(request["env"])
-        installed: set[str] = set()
-        for site in facts.site_directories(self.env["PATH"], self.env.get("PYTHONUSERBASE")):
+        self.env["PATH"] = ":".join([*request["path"], self.env["PATH"]])
+        self._sites += facts.site_directories(self.env["PATH"], self.env.get("PYTHONUSERBASE"))
+        return {}
+
+    def _installed(self) -> set[str]:
+        names: set[str] = set()
+        for site in set(self._sites):
             with contextlib.suppress(OSError):
-                installed.update(name[:-3] if name.endswith(".py") else name for name in os.listdir(site))
+                names.update(name[:-3] if name.endswith(".py") else name for name in os.listdir(site))
+        return names
+
+    def _prefer_workspace(self, request: Header, payload: bytes) -> Header:
+        installed = self._installed()
         shadowed = {name: root for name, root in request["packages"].items() if name in installed}
         roots = sorted({os.path.join(self._workspace.root, root).rstrip("/") for root in shadowed.values()})
         if roots:
             self.env["PYTHONPATH"] = ":".join(filter(None, [self.env.get("PYTHONPATH"), *roots]))
         return {"shadowed": sorted(shadowed)}
+
+    def _listen(self, request: Header, certificates: bytes) -> Header:
+        from runner.worker.relay import Relay
+
+        path = f"{self._places['home']}/.rehearse/certificates.pem" if certificates else ""
+        if path:
+            os.mkdir(os.path.dirname(path))
+            tree.write(path, tree.REGULAR, certificates)
+            self._inventory.reset()
+        return {"port": Relay(self._channel).port, "certificates": path}
+
+    def _baseline(self, request: Header, payload: bytes) -> Header:
+        from runner.worker.snapshot import Snapshot
+
+        snapshot = Snapshot(self._places, self._workspace.loaded)
+        self._operations["snapshot"] = snapshot.next
+        self._operations["finish_snapshot"] = lambda *frame: {
+            **snapshot.finish(*frame),
+            "running": bool(processes.own()),
+        }
+        return {}
+
+    def _restore(self, request: Header, payload: bytes) -> Header:
+        from runner.worker.snapshot import restore
+
+        return restore(request, payload)
+
+    def _settle(self, request: Header, payload: bytes) -> Header:
+        self._inventory.reset()
+        return {"changed": self._workspace.watcher.settle()}
 
     def _take_inventory(self, request: Header, payload: bytes) -> Header:
         inside = self._inventory.take()

@@ -32,6 +32,7 @@ class Watcher:
     def __init__(self, known: dict[str, Signature], directories: set[str]) -> None:
         self.known = known
         self._reported: set[str] = set()
+        self._gone: set[str] = set()
         self._directories: dict[int, str] = {}
         self._fd: int | None = None
         with contextlib.suppress(OSError):  # over the limit on instances, every look is a walk
@@ -56,6 +57,13 @@ class Watcher:
         """Look at everything. What changed before is reported again, since timestamps are coarse."""
         return self._walk(self._events()[0] | self._reported)
 
+    def settle(self) -> Changes:
+        """Everything that has changed so far, gone or not. From here on it counts as having always been so."""
+        changes = self.sweep()
+        changes += [(path, 0, 0) for path in self._gone - self.known.keys() - {change[0] for change in changes}]
+        self._reported.clear()
+        return changes
+
     def _walk(self, dirty: set[str]) -> Changes:
         self._directories.clear()
         present = dict(tree.walk("", self._watch))
@@ -73,6 +81,7 @@ class Watcher:
                 self._reported.add(path)
                 changes.append((path, tree.mode_of(status), status.st_size))
             elif self.known.pop(path, None):
+                self._gone.add(path)
                 changes.append((path, 0, 0))
         return changes
 

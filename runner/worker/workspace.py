@@ -29,7 +29,7 @@ class Workspace:
         self._known: dict[str, Signature] = {}
         self._directories = {""}
         # Dated back, so that any later write shows in the timestamp, however coarse the clock.
-        self._past = (time.time() - 60,) * 2
+        self.loaded = time.time() - 60
 
     def enter(self) -> None:
         try:
@@ -43,7 +43,7 @@ class Workspace:
             self._make_parents(path.rpartition("/")[0])
             tree.write(path, mode, data, append=offset > 0)
             if offset + len(data) == size:
-                os.utime(path, self._past, follow_symlinks=False)
+                os.utime(path, (self.loaded, self.loaded), follow_symlinks=False)
                 status = os.lstat(path)
                 self._known[path] = signature(status)
                 self._git.add(path, mode, status, None if offset else data)

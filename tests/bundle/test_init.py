@@ -110,11 +110,10 @@ def test_python_layouts(tmp_path, files, target, command):
     proves(proposal, tmp_path / "copy")
 
 
-def test_a_generated_module_is_pointed_out(repo):
+def test_a_generated_module_needs_the_package_built(repo):
     write(repo, {"pyproject.toml": '[tool.hatch.build.hooks.vcs]\nversion-file = "src/shop/_version.py"\n'})
     proposal = propose(["src/shop/cart.py"], str(repo))
-    assert "src/shop/_version.py" in proposal.notes[0]
-    assert "# setup:\n# - pip install -e .\n" in proposal.texts["ledger.yaml"]
+    assert proposal.ledger.setup == ("pip install -e . pytest",)
 
 
 def test_node(tmp_path):
@@ -143,7 +142,7 @@ def test_node_runners(tmp_path, scripts, runner):
     assert proposal.ledger.prove == (f"{runner} test/sum.test.js",)
     assert f"Bash({runner.removesuffix(' --')})" in json.loads(proposal.texts["policy.json"])["allow"]
     assert ("site/index.js" in proposal.selected) == ("unit" in scripts)
-    assert "npm ci" in proposal.notes[0]
+    assert proposal.ledger.setup == ("npm ci",)
 
 
 def test_another_language_gets_a_ledger_and_a_warning(tmp_path):

@@ -14,10 +14,12 @@ def rehearsal(target, tmp_path):
     """Makes a repository of `files`, all writable unless `scope` says otherwise, and a Rehearsal of it."""
     numbers = itertools.count()
 
-    def make(files=None, *, limits=None, **scope):
+    def make(files=None, *, limits=None, network=None, **scope):
         folder = tmp_path / str(next(numbers))
         make.repo = make_repo(folder / "repo", files or {"a.txt": "a\n"})
-        (folder / "policy.json").write_text(json.dumps({"allow": ["Read", "Edit", "Bash"], "limits": limits or {}}))
+        (folder / "policy.json").write_text(
+            json.dumps({"allow": ["Read", "Edit", "Bash"], "limits": limits, "network": network})
+        )
         (folder / "ledger.json").write_text(json.dumps({"read": ["."], "write": ["."], **scope}))
         return Rehearsal(make.repo, ledger=folder / "ledger.json", policy=folder / "policy.json", **target.arguments)
 

@@ -54,16 +54,18 @@ def propose(typed: Sequence[str], repo: str = ".", task: str | None = None) -> P
     needed = {path for suite in suites for path in suite.read}
     prove = list(dict.fromkeys(suite.prove for suite in suites if suite.prove))
     import_path = dict.fromkeys(folder for suite in suites for folder in suite.import_path)
+    mirrors = {name: value for suite in suites for name, value in suite.registry.env.items()}
     values = {
         "task": task,
         "write": write,
         "read": [_spelt(tree, path) for path in _outermost(tree, needed, targets)],
-        "env": {"PYTHONPATH": ":".join(import_path)} if import_path else None,
+        "env": ({"PYTHONPATH": ":".join(import_path)} if import_path else {}) | mirrors,
+        "setup": list(dict.fromkeys(suite.install for suite in suites if suite.install)),
         "prove": prove,
         "runtime": _runtime(tree, suites, changing[0]),
     }
     texts = {
-        LEDGER_NAME: ledger_text(values, suites),
+        LEDGER_NAME: ledger_text(values),
         POLICY_NAME: policy_text(suites),
         PROMPT_NAME: prompt_text(task, write, prove),
     }
@@ -146,6 +148,10 @@ def _cautions(tree: Tree, ledger: Ledger, suites: Sequence[Suite], needed: set[s
     if not ledger.prove:
         found = "no tests were found" if suites else "this is neither Python nor Node, so only the files named enter"
         notes.append(f"{found}: add 'prove' to {LEDGER_NAME}, and what it needs to 'read', or every run is unproven")
+    if any(suite.install and not suite.registry.hosts for suite in suites):
+        notes.append(
+            f"pip or npm could not be asked where it installs from: list that under network.setup in {POLICY_NAME}"
+        )
     tests = [test for suite in suites for test in suite.tests]
     if writable := [test for test in tests if not ledger.scope.why_unwritable(test)]:
         notes.append(f"the draft may change the tests that prove it: {_some(writable)}")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from runner.bundle.propose.registries import node_registry
 from runner.bundle.propose.suite import MAX_NAMED_TESTS, Suite, closure, command, named_data, strings, suite_folder
 from runner.bundle.propose.tree import Tree, inside, join, name_of, parent, relative, upwards
 
@@ -67,7 +68,7 @@ class _Project:
         if suite.prove and self._needs_packages(suite):
             install = next((_INSTALLS[name_of(path)] for path in above if name_of(path) in _INSTALLS), "npm install")
             suite.install = command(self.folder, install.split())
-            suite.notes.append(f"node_modules is not in git, so the tests need `{suite.install}` under 'setup'")
+            suite.registry = node_registry("".join(tree.text(path) for path in above if name_of(path) in _INSTALLS))
         return suite
 
     def _package(self, folder: str) -> dict[str, Any]:

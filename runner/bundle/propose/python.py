@@ -4,6 +4,8 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 
+from runner.bundle.propose.registries import python_registry
+from runner.bundle.propose.requirements import requirements
 from runner.bundle.propose.suite import MAX_NAMED_TESTS, Suite, closure, command, named_data, strings, suite_folder
 from runner.bundle.propose.tree import Tree, inside, join, name_of, parent, relative, upwards
 
@@ -50,9 +52,11 @@ class _Project:
         if tests:
             suite.runner, named = self._runner(tests)
             suite.prove = command(self.folder, suite.runner, named)
-        if reason := self._needs_installing(suite.read):
-            suite.install = command(self.folder, ["pip", "install", "-e", "."])
-            suite.notes.append(f"{reason}, so the tests need `{suite.install}` under 'setup'")
+        needs = requirements(tree, self.folder, suite.runner, must_build=self._needs_building(suite.read))
+        if suite.prove and needs.arguments:
+            suite.install = command(self.folder, ["pip", "install", *needs.arguments])
+            suite.registry = python_registry()
+            suite.read |= needs.files
         return suite
 
     def _runner(self, tests: list[str]) -> tuple[list[str], list[str]]:
@@ -149,13 +153,10 @@ class _Project:
                 path for word in re.findall(r"[\w./-]+", line) if (path := join(self.folder, word)) in self.tree.files
             )
 
-    def _needs_installing(self, read: set[str]) -> str | None:
-        for name in _GENERATED.findall(self.settings):
-            if (path := join(self.folder, name)) not in self.tree.files:
-                return f"{path} is made when the package is built"
-        for unit in sorted(read):
-            if _OWN_METADATA.search(self.tree.text(join(unit, "__init__.py"))):
-                return f"{unit} reads its version from its installed metadata"
-            if any(path.endswith(".pyx") for path in self.tree.under(unit)):
-                return f"{unit} has an extension module to compile"
-        return None
+    def _needs_building(self, read: set[str]) -> bool:
+        """Whether it has a generated version module, reads its own metadata, or has an extension to compile."""
+        return any(join(self.folder, name) not in self.tree.files for name in _GENERATED.findall(self.settings)) or any(
+            _OWN_METADATA.search(self.tree.text(join(unit, "__init__.py")))
+            or any(path.endswith(".pyx") for path in self.tree.under(unit))
+            for unit in read
+        )

@@ -14,6 +14,7 @@ from runner.bundle.propose.suite import Suite
 _COMMENTS = {
     "write": "May change, and leave in the patch.",
     "read": "Enters the host as well.",
+    "setup": "Runs before any draft, and may reach the policy's network.setup. Its result is cached.",
     "prove": "Must pass on a fresh host, with only the patch applied.",
 }
 
@@ -22,13 +23,9 @@ def _yaml(value: dict[str, Any]) -> str:
     return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, width=1 << 30)
 
 
-def ledger_text(values: dict[str, Any], suites: Sequence[Suite]) -> str:
+def ledger_text(values: dict[str, Any]) -> str:
     parts = []
-    installs = list(dict.fromkeys(suite.install for suite in suites if suite.install))
     for key, value in values.items():
-        if key == "prove" and installs:
-            offer = "".join(f"# {line}\n" for line in _yaml({"setup": installs}).splitlines())
-            parts.append(f"# The tests need this first. List its servers under network.setup in the policy.\n{offer}")
         if value:
             parts.append((f"# {_COMMENTS[key]}\n" if key in _COMMENTS else "") + _yaml({key: value}))
         elif key == "prove":
@@ -48,6 +45,8 @@ def policy_text(suites: Sequence[Suite]) -> str:
         leading = [f"Bash({shlex.join(words[:end])})" for end in range(1, len(words) + 1)]
         if {"Bash", *leading}.isdisjoint(policy["allow"]):
             policy["allow"].append(leading[-1])
+    if hosts := list(dict.fromkeys(host for suite in suites for host in suite.registry.hosts)):
+        policy["network"] = {"setup": hosts}
     return json.dumps(policy, indent=2) + "\n"
 
 

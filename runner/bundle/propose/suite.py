@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from runner.bundle.propose.registries import Registry
 from runner.bundle.propose.tree import Tree, inside, join, name_of, parent, relative, upwards
 
 MAX_NAMED_TESTS = 12  # beyond this a command names no file, and runs the whole suite
@@ -23,7 +24,8 @@ class Suite:
     import_path: list[str] = field(default_factory=list)
     runner: list[str] = field(default_factory=list)  # the words that start the tests
     prove: str | None = None
-    install: str | None = None  # a command that the tests need first; offered as `setup`, not yet set
+    install: str | None = None  # a command that the tests need first
+    registry: Registry = field(default_factory=Registry)  # where that installs from
     notes: list[str] = field(default_factory=list)
 
 

@@ -1,0 +1,101 @@
+"""The ledger's set-up: a writable environment, then its commands or the cached result of them."""
+
+import json
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import runner.worker
+from runner.hosts.client import Refused
+from runner.model.errors import HostError, SetupError
+from runner.model.files import sha256
+from runner.model.version import __version__
+from runner.record.results import Result
+from runner.rehearsal.endings import result_of, status_of
+from runner.residue.cache import SetupCache, size_cap
+
+if TYPE_CHECKING:
+    from runner.rehearsal.stage import Stage
+
+
+class Setup:
+    def __init__(self, stage: "Stage", places: Mapping[str, str]) -> None:
+        self._stage, self._client, self._inputs = stage, stage.client, stage.inputs
+        self._places = places
+        self._environment = f"{places['home']}/.rehearse/env"
+        self._cache = SetupCache()
+
+    def perform(self, host: Mapping[str, object], *, use_cache: bool) -> None:
+        """`host` is its description. With `filesystem` waived a draft could reach the cache, so none is used."""
+        cacheable = "filesystem" not in str(host["waived"]) and size_cap() > 0
+        key = self._key(host)
+        found = self._cache.find(key, self._inputs.base) if cacheable and use_cache else None
+        if found:
+            self._stage.observer.progress("Restoring the set-up from the cache")
+            try:
+                self._client.restore(found[1])
+            except Refused as error:
+                raise HostError(f"cannot restore the set-up: {error.message}", hint="Raise `limits.memory`.") from None
+            self._enter_environment()
+            for command in self._inputs.ledger.setup:
+                self._stage.record_own("setup", command, Result(status="ok"), cached=found[0])
+            return
+        self._client.call("baseline")
+        self._make_environment()
+        self._enter_environment()
+        for command in self._inputs.ledger.setup:
+            self._run(command)
+        if cacheable:
+            self._keep(key)
+
+    def _key(self, host: Mapping[str, object]) -> str:
+        """All but the contents of the base's files, of which only those that set-up read count."""
+        ledger = self._inputs.ledger
+        machine = [host[name] for name in ("kind", "image", "image_digest", "toolchain", "env")]
+        parts = [__version__, machine, self._client.installed(), dict(self._places), ledger.setup, ledger.env]
+        return sha256(json.dumps([*parts, self._inputs.base.paths], sort_keys=True).encode())[:32]
+
+    def _make_environment(self) -> None:
+        script = Path(runner.worker.__file__).with_name("layer.py").read_text("utf-8")
+        python = "python=$(command -v python || command -v python3) || exit 0"
+        command = f"{python}; cd / && $python - {shlex.quote(self._environment)} <<'END'\n{script}\nEND"
+        done = self._client.run(command, 120, 4096, None, None)
+        if done.exit_code != 0:
+            reason = (done.stderr.strip().splitlines() or ["no reason given"])[-1]
+            self._stage.observer.notice(f"no virtualenv could be made for set-up to install into: {reason}")
+
+    def _enter_environment(self) -> None:
+        variables = {
+            **dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "npm_config_prefix"), self._environment),
+            "UV_LINK_MODE": "copy",
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "npm_config_update_notifier": "false",
+        }
+        path = [f"{self._environment}/bin", f"{self._places['workspace']}/node_modules/.bin"]
+        self._client.configure({**variables, **self._inputs.ledger.env}, path=path)
+
+    def _run(self, command: str) -> None:
+        execution = self._stage.run_own("setup", command)
+        self._stage.record_own("setup", command, result_of(execution))
+        if status_of(execution) != "ok":
+            refused = ", ".join(list(self._stage.proxy.refused)[:5]) if self._stage.proxy else ""
+            hint = f"It was refused {refused}; see `network.setup` in the policy." if refused else None
+            ending = "timed out" if execution.timed_out else "failed"
+            raise SetupError(f"the set-up command {ending}: {command}", hint=hint or "Correct the ledger's `setup`.")
+
+    def _keep(self, key: str) -> None:
+        self._stage.observer.progress("Caching the set-up")
+        try:
+            running, inputs = self._client.finish_snapshot()
+            about = "; ".join(self._inputs.ledger.setup)
+            if running:
+                reason = "it leaves a process running"
+            elif not self._cache.keep(key, self._inputs.base, inputs, about, self._client.snapshot()):
+                reason = "it is larger than REHEARSE_CACHE_SIZE"
+            else:
+                return
+        except (OSError, Refused) as error:
+            reason = getattr(error, "strerror", None) or str(error)
+        if self._stage.role == "draft":
+            self._stage.observer.notice(f"the set-up is not cached: {reason}")

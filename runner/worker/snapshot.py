@@ -1,0 +1,113 @@
+"""What set-up did to a host, as frames that can do the same to the next host; and which files it read to do so."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from typing import Any, Iterator
+
+from runner.worker import tree
+from runner.worker.frames import CHUNK, Header
+from runner.worker.watch import signature
+
+_DOWNLOADS = (".cache/pip", ".cache/uv", ".cache/yarn", ".npm/_cacache", ".npm/_logs")
+_GIT_DATA = ("objects/pack/pack-base.pack", "objects/pack/pack-base.idx", "index")
+
+
+def _everything(roots: list[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """A directory comes before what is in it. Other mounts are left out."""
+    pending = list(roots)
+    for directory in pending:
+        device = os.lstat(directory).st_dev
+        for name in sorted(os.listdir(directory)):
+            status = os.lstat(f"{directory}/{name}")
+            if status.st_dev == device:
+                yield f"{directory}/{name}", status
+                pending += [f"{directory}/{name}"] * stat.S_ISDIR(status.st_mode)
+
+
+class Snapshot:
+    """Made before set-up. `loaded` is the access time that the base's files were given."""
+
+    def __init__(self, places: dict[str, str], loaded: float) -> None:
+        self._places, self._loaded = places, loaded
+        self._git = [f"{places['workspace']}/.git/{name}" for name in _GIT_DATA]
+        for path in self._git:
+            os.utime(path, (loaded, os.stat(path).st_mtime))
+        self._before = {path: _state(status) for path, status in _everything(list(places.values()))}
+        self._pieces: Iterator[tuple[list[Any], bytes]] = iter(())
+
+    def finish(self, request: Header, payload: bytes) -> Header:
+        """`inputs` are the base's files that set-up read or changed; None stands for all of them."""
+        for name in _DOWNLOADS:
+            with contextlib.suppress(OSError):
+                tree.remove(f"{self._places['home']}/{name}")
+        after = dict(_everything(list(self._places.values())))
+        changed = [path for path, status in after.items() if self._before.get(path) != _state(status)]
+        gone = [path for path in self._before if path not in after]
+        read = {path for path in self._before if path in after and after[path].st_atime > self._loaded + 1}
+        self._pieces = _pieces(gone, [(path, after[path]) for path in changed if path != self._git[-1]])
+        if not read.isdisjoint(self._git) or not self._reads_show():
+            return {"inputs": None}
+        root = self._places["workspace"] + "/"
+        used = (path for path in (*read, *changed, *gone) if path in self._before and path.startswith(root))
+        return {"inputs": sorted({path[len(root) :] for path in used})}
+
+    def next(self, request: Header, payload: bytes) -> tuple[Header, bytes]:
+        """The next frame for `restore`. The last has no entries."""
+        entries, parts, size = [], [], 0
+        for entry, data in self._pieces:
+            entries.append(entry)
+            parts.append(data)
+            size += len(data) + 500
+            if size >= CHUNK:
+                break
+        return {"entries": entries}, b"".join(parts)
+
+    def _reads_show(self) -> bool:
+        """Whether this file system keeps access times at all."""
+        with open(self._git[0], "rb") as handle:
+            handle.read(1)
+        return os.stat(self._git[0]).st_atime > self._loaded + 1
+
+
+def _state(status: os.stat_result) -> object:
+    return status.st_mode if stat.S_ISDIR(status.st_mode) else signature(status)
+
+
+def _pieces(gone: list[str], changed: list[tuple[str, os.stat_result]]) -> Iterator[tuple[list[Any], bytes]]:
+    """Each entry is a path, a mode, a time of last change, an offset and a length."""
+    for path in gone:
+        yield [path, 0, 0, 0, 0], b""
+    for path, status in changed:
+        if stat.S_ISREG(status.st_mode) and status.st_size:
+            with open(path, "rb") as handle:
+                for offset in range(0, status.st_size, CHUNK):
+                    data = handle.read(CHUNK)
+                    yield [path, status.st_mode, status.st_mtime, offset, len(data)], data
+        elif stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+            data = os.readlink(os.fsencode(path)) if stat.S_ISLNK(status.st_mode) else b""
+            yield [path, status.st_mode, status.st_mtime, 0, len(data)], data
+
+
+def restore(request: Header, payload: bytes) -> Header:
+    """Times are kept, or every .pyc would be stale."""
+    at = 0
+    for path, mode, modified, offset, length in request["entries"]:
+        data, at = payload[at : at + length], at + length
+        is_directory = os.path.isdir(path) and not os.path.islink(path)
+        if not offset and os.path.lexists(path) and not (is_directory and stat.S_ISDIR(mode)):
+            tree.remove(path)
+        if stat.S_ISDIR(mode):
+            os.makedirs(path, exist_ok=True)
+            os.chmod(path, mode | 0o700)
+        elif stat.S_ISLNK(mode):
+            os.symlink(data, os.fsencode(path))
+        elif mode:
+            if offset:
+                os.chmod(path, 0o600)
+            tree.write(path, mode, data, append=offset > 0)
+            os.chmod(path, mode)
+            os.utime(path, (modified, modified))
+    return {}
