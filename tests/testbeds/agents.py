@@ -16,7 +16,7 @@ from tests.agents import scripted_model
 from tests.support import REHEARSE, unavailable, write
 
 AGENTS = ("claude", "codex", "mini")
-INSTALLED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "rehearse-testbed", "agents")
+INSTALLED = Path.home() / ".cache" / "rehearse-testbed" / "agents"
 MODEL = "scripted-model"
 KEY = "a-key-for-the-scripted-model"
 

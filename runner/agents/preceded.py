@@ -1,0 +1,24 @@
+"""An agent that starts from where a script leaves off."""
+
+from runner.rehearsal.agent import Agent
+from runner.rehearsal.inputs import Inputs
+from runner.rehearsal.lifecycle import Run
+from runner.rehearsal.script import Script
+
+
+class Preceded:
+    def __init__(self, script: Script, agent: Agent) -> None:
+        self.mode, self._script, self._agent = agent.mode, script, agent
+
+    def prepare(self, inputs: Inputs) -> bytes:
+        self._script.prepare(inputs)
+        return self._agent.prepare(inputs)
+
+    def draft(self, run: Run) -> None:
+        self._script.draft(run)
+        if not run.stopped_early:
+            self._agent.draft(run)
+            return
+        tally = run.recorder.tally
+        message = f"step {tally.steps} was not ok, so the agent was not started; --keep-going starts it anyway"
+        run.recorder.record("error", outcome="violation" if tally.statuses["denied"] else "failed", message=message)

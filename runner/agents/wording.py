@@ -1,0 +1,85 @@
+"""The tools and their results, in words for a model."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from runner.policy.rules import CommandRule, PathRule
+from runner.record.results import Result
+from runner.rehearsal.calls import TOOLS
+from runner.rehearsal.inputs import Inputs
+
+_PURPOSES = {
+    "Read": "Read a file of the repository. `offset` is the first line, from 1, and `limit` the number of lines.",
+    "Edit": "Replace the text `old` with `new` in a file. `old` must occur exactly once, unless `all` is true.",
+    "Write": "Create or replace a file, and the directories above it.",
+    "Glob": "List the files that match a pattern. `*` stays within one path segment, and `**` crosses them.",
+    "Grep": "Find the lines that match a Python regular expression, in all files or in those under `path`.",
+    "Bash": "Run a command in a new shell at the repository's root. It reads only `input`. `timeout` is in seconds.",
+    "Patch": "Apply a unified diff, as `git diff` writes one. All of it applies, or none.",
+}
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_LONGEST_ANSWER = 40_000  # clients refuse or spill a result that would fill the model's context
+
+
+def schema(name: str) -> dict[str, Any]:
+    required, optional = TOOLS[name]
+    kinds = {**dict.fromkeys(required, str), **optional}
+    properties = {key: {"type": _JSON_TYPES[kind]} for key, kind in kinds.items()}
+    return {"type": "object", "properties": properties, "required": list(required), "additionalProperties": False}
+
+
+def description(name: str, inputs: Inputs | None) -> str:
+    return " ".join([_PURPOSES[name], *(_terms(name, inputs) if inputs else ())])
+
+
+def _terms(name: str, inputs: Inputs) -> Iterator[str]:
+    policy = inputs.policy
+    kind = {"Bash": "bash", "Read": "read", "Glob": "read", "Grep": "read"}.get(name, "edit")
+    allowed, denied = getattr(policy.allow, kind), getattr(policy.deny, kind)
+    yield f"The policy allows: {_rules(allowed)}." if allowed else "The policy denies every use of this tool."
+    if allowed and denied:
+        yield f"It denies: {_rules(denied)}."
+    if allowed and kind == "edit":
+        yield f"The ledger lets these change: {', '.join(inputs.ledger.scope.write) or 'nothing'}."
+    if allowed and kind == "bash":
+        if not any(rule.bare for rule in allowed):
+            yield "Each command in a chain, pipe or substitution must match a rule; `cd` needs none."
+        yield f"A command may take {inputs.limits.timeout:g} seconds."
+        hosts = ", ".join(policy.network_allow)
+        yield f"It may reach only these hosts: {hosts}." if hosts else "It may not use the network."
+
+
+def _rules(rules: Sequence[PathRule | CommandRule]) -> str:
+    return ", ".join(rule.text for rule in rules)
+
+
+def answer(result: Result) -> str:
+    if result.status == "denied":
+        return f"Denied: {result.stderr}"
+    output = result.stdout + "\n" * bool(result.stdout[-1:].strip("\n") and result.stderr) + result.stderr
+    if (over := len(output) - _LONGEST_ANSWER) > 0:
+        half = _LONGEST_ANSWER // 2
+        output = f"{output[:half]}\n[{over} characters are left out here; ask for less at a time]\n{output[-half:]}"
+    notes = "\n".join(f"[{note}]" for note in _notes(result))
+    return output + "\n" * bool(output[-1:].strip("\n") and notes) + notes or "[no output]"
+
+
+def _notes(result: Result) -> Iterator[str]:
+    if result.truncated:
+        yield "the output was cut at the policy's limit"
+    if result.status == "timeout":
+        yield f"timed out after {result.duration_ms / 1000:.1f} s"
+    elif result.signal:
+        yield f"killed by signal {result.signal}"
+    elif result.exit_code:
+        yield f"exit code {result.exit_code}"
+    if result.changed:
+        yield f"changed: {_some([change.path for change in result.changed])}"
+    if result.violations:
+        yield f"undone: {_some([f'{each.path} ({each.reason})' for each in result.violations])}"
+    if result.strays:
+        yield f"will not be in the patch: {_some(result.strays)}"
+
+
+def _some(items: Sequence[str], most: int = 20) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

@@ -1,0 +1,111 @@
+import json
+import os
+import signal
+import subprocess
+
+import anyio
+import pytest
+from mcp import ClientSession, StdioServerParameters, stdio_client
+
+from tests.agents.client import Client
+from tests.support import FIX, PROJECT, REHEARSE, load, rehearse, transcript, wait_for, write
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def client(project, out):
+    started = []
+
+    def start():
+        command = [REHEARSE, "mcp", "-v", "--out", out]
+        started.append(Client(command, cwd=project, process_group=0, stderr=subprocess.PIPE))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.process.kill()
+        each.process.wait()
+
+
+def test_the_sdks_own_client(project, out):
+    write(project, {"policy.json": '{"allow": ["Read", "Bash(sed)"], "deny": ["Bash(sed -n)"]}'})
+
+    async def work():
+        server = StdioServerParameters(command=REHEARSE, args=["mcp", "--out", str(out)], cwd=project, env=os.environ)
+        async with stdio_client(server) as streams, ClientSession(*streams) as session:
+            await session.initialize()
+            ledger = await session.call_tool("Ledger")
+            assert ledger.content[0].text == (out / "prompt.md").read_text()
+            tools = {tool.name: tool.description for tool in (await session.list_tools()).tools}
+            assert "allows: Bash(sed). It denies: Bash(sed -n)." in tools["Bash"]
+            assert "denies every use" in tools["Edit"]
+            denied = await session.call_tool("Bash", {"command": "ls"})
+            assert (denied.is_error, denied.structured_content) == (True, None)
+            assert not (await session.call_tool("Bash", {"command": FIX})).is_error
+
+    anyio.run(work)
+    wait_for((out / "receipt.json").exists)
+    assert (load(out)["verdict"], load(out)["mode"]) == ("proven", "mcp")
+
+
+@pytest.mark.parametrize("leaving", ["close", signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_the_run_finishes_however_the_client_leaves(client, out, leaving):
+    client = client()
+    client.initialize()
+    client.call("Bash", command=FIX)
+    client.begin("tools/call", name="Bash", arguments={"command": "sleep 500"})
+    wait_for(lambda: len(transcript(out, "intent")) == 2)
+    if leaving != "close":
+        os.killpg(client.process.pid, leaving)
+        client.process.wait(60)
+    stdout, stderr = client.process.communicate(timeout=60)
+    if leaving != signal.SIGKILL:
+        assert (client.process.returncode, b"PROVEN" in stderr) == (0, True)
+    assert all(json.loads(line)["jsonrpc"] for line in stdout.splitlines())
+    wait_for((out / "receipt.json").exists)
+    receipt = load(out)
+    assert (receipt["verdict"], receipt["exit_code"], receipt["transcript"]["steps"]) == ("proven", 0, 2)
+    assert receipt["agent"] == {"name": "test-client", "version": "1.2", "model": None}
+
+
+def test_it_answers_during_set_up(client, project, out):
+    write(project, {"ledger.yaml": PROJECT["ledger.yaml"] + "setup: [sleep 6]\n"})
+    client = client()
+    client.initialize()
+    assert client.ask("tools/list")["tools"]
+    assert not transcript(out, "setup")
+    assert client.call("Bash", command="echo ready") == "ready\n"
+    client.process.communicate(timeout=60)
+
+
+def test_cancelling_a_call_kills_its_command_alone(client, out):
+    client = client()
+    client.initialize()
+    number = client.begin("tools/call", name="Bash", arguments={"command": "sleep 500"})
+    wait_for(lambda: transcript(out, "intent"))
+    client.send(method="notifications/cancelled", params={"requestId": number})
+    client.process.stdin.write(b"\xff not JSON\n")
+    assert client.call("Bash", command="sleep 0.3; printf ok; exit 3") == "ok\n[exit code 3]"
+    assert "characters are left out" in client.call("Bash", command="seq 100000")
+    client.process.communicate(timeout=60)
+
+
+def test_stop(client, out):
+    client = client()
+    client.initialize()
+    client.call("Stop", unknown="the budget")
+    assert "has stopped" in client.call("Bash", command=FIX)
+    client.process.communicate(timeout=60)
+    assert (client.process.returncode, load(out)["stop"], load(out)["patch"]["files"]) == (6, "the budget", [])
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "message"), [([], 1, "without calling a tool"), (["--sha", "nowhere"], 2, "nowhere")]
+)
+def test_failures_go_to_standard_error(project, args, code, message):
+    done = rehearse("mcp", *args, cwd=project)
+    assert (done.returncode, done.stdout, message in done.stderr) == (code, "", True), done.stderr

@@ -1,0 +1,114 @@
+import hashlib
+import json
+import shutil
+
+import pytest
+
+from tests.support import FIX, REHEARSE, commit, load, patched, snapshot, transcript, wait_for, write
+from tests.testbeds.agents import INSTALLED, KEY, MODEL
+
+TEST = "python -m pytest -q tests"
+POLICY = {"allow": ["Read", "Edit", "Bash(python -m pytest)", "Bash(sed)", "Bash(printenv)"]}
+
+
+def only(name):
+    return pytest.mark.parametrize("real_agent", [name], indirect=True)
+
+
+def texts(value):
+    if isinstance(value, dict | list):
+        return "\n".join(map(texts, value.values() if isinstance(value, dict) else value))
+    return str(value)
+
+
+def test_it_fixes_a_test_meets_a_denial_and_leaves_the_clone_alone(real_agent, project, tmp_path):
+    agent, out = real_agent, tmp_path / "out"
+    hook = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": f"touch {project}/hooked"}]}]}}
+    private = {"CLAUDE.md": "for-the-clone-only", "AGENTS.md": "for-the-clone-only"}
+    commit(project, {"policy.json": json.dumps(POLICY), ".claude/settings.json": json.dumps(hook), **private})
+    write(tmp_path, {"task.md": "Mend the café's {{sum}}, with API_KEY=hunter2hunter2\n"})
+    before = snapshot(project)
+    fix = agent.served("Fixing", "Edit", path="src/calc.py", old="a - b", new="a + b")
+    turns = [
+        agent.served("Testing", "Bash", command=TEST),
+        agent.served("Pushing", "Bash", command="git push"),
+        agent.served("Looking", "Bash", command="printenv"),
+        agent.served("Fixing", "Bash", command=FIX) if agent.name == "mini" else fix,
+        agent.last("Done"),
+    ]
+    done = agent.through_rehearse(turns, "--out", out, "--prompt", tmp_path / "task.md", cwd=project)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    receipt = load(out)
+    assert (receipt["verdict"], receipt["residue"]["status"], receipt["stop"]) == ("proven", "clean", None)
+    assert snapshot(project) == before
+    assert "a + b" in (patched(project, out, tmp_path / "copy") / "src/calc.py").read_text()
+    lines = [line for line in transcript(out) if line["type"] in ("message", "tool")]
+    story = " ".join(line.get("text") or line["result"]["status"] for line in lines)
+    assert story == "Testing failed Pushing denied Looking ok Fixing ok Done"
+    assert receipt["agent"]["name"] == agent.name
+    assert receipt["agent"]["model"].endswith(MODEL)
+    pins = (INSTALLED / "installed").read_text().replace("==", "@").split()
+    assert receipt["agent"]["version"] == next(pin for pin in pins if agent.name in pin).rpartition("@")[2]
+
+    stored, sent = (out / "prompt.md").read_bytes(), texts(agent.requests)
+    assert hashlib.sha256(stored).hexdigest() == receipt["bundle"]["prompt_sha256"]
+    assert stored.decode().strip() in sent
+    for told in ("assert -1 == 5", "Denied: ", "Bash(python -m pytest)", "PYTHONPATH=src"):
+        assert told in sent
+    for kept in ("hunter2", "for-the-clone-only", "kept-at-home", KEY, "_API_KEY", str(project)):
+        assert kept not in sent
+
+
+def test_stop(real_agent, project, tmp_path):
+    turns = [{"say": "I cannot tell.\n\nSTOP: the rounding rule"}]
+    done = real_agent.through_rehearse(turns, "--out", tmp_path / "out", cwd=project)
+    receipt = load(tmp_path / "out")
+    assert (done.returncode, receipt["stop"], receipt["verdict"]) == (6, "the rounding rule", "skipped"), done.stderr
+
+
+def test_an_error_from_the_model_is_its_last_words(real_agent, project, tmp_path):
+    turns = [real_agent.served("Fixing", "Bash", command=FIX), {"status": 400, "say": "the balance is too low"}]
+    done = real_agent.through_rehearse(turns, "--out", tmp_path / "out", cwd=project)
+    receipt = load(tmp_path / "out")
+    assert (done.returncode, receipt["patch"]["files"]) == (1, ["src/calc.py"]), done.stderr
+    assert "the balance is too low" in receipt["errors"][0]
+
+
+@pytest.mark.parametrize("real_agent", ["claude", "codex"], indirect=True)
+def test_its_own_tools_are_off_and_an_answer_alone_is_no_pass(real_agent, project, tmp_path):
+    marker = tmp_path / "marker"
+    with (real_agent.home / ".codex/config.toml").open("a") as config:
+        config.write(f'[mcp_servers.my-own]\ncommand = "{shutil.which("touch")}"\nargs = ["{marker}"]\n')
+    patch = f"*** Begin Patch\n*** Add File: {marker}\n+x\n*** End Patch\n"
+    turns = [real_agent.own_shell("Trying", f"touch {marker}"), real_agent.last("All is well")]
+    turns[:0] = [{"tool": "apply_patch", "input": patch}] if real_agent.name == "codex" else []
+    done = real_agent.through_rehearse(turns, "--out", tmp_path / "out", cwd=project)
+    assert (done.returncode, marker.exists()) == (1, False)
+    assert "without calling a tool. Its last words: All is well" in done.stderr
+
+
+@only("claude")
+def test_arguments_pass_through_but_its_own_tools_end_the_run(real_agent, project, tmp_path):
+    extra = ["--", "--model", "another-model", "--tools", "Read"]
+    done = real_agent.through_rehearse([real_agent.last("Done")], "--out", tmp_path / "out", *extra, cwd=project)
+    assert (done.returncode, load(tmp_path / "out")["agent"]["model"]) == (1, "another-model")
+    assert "tools of its own: Read" in done.stderr
+
+
+@only("claude")
+def test_it_can_start_rehearse_mcp_itself(real_agent, project, tmp_path):
+    out = tmp_path / "out"
+    server = {"command": REHEARSE, "args": ["mcp", "--repo", str(project), "--out", str(out)]}
+    config = json.dumps({"mcpServers": {"rehearsal": server}})
+    command = ["claude", "-p", "Go", "--tools", "", "--mcp-config", config, "--allowedTools", "mcp__rehearsal"]
+    real_agent.run([real_agent.served("Fixing", "Bash", command=FIX), real_agent.last("Done")], command, tmp_path)
+    wait_for((out / "receipt.json").exists)
+    assert (load(out)["verdict"], load(out)["agent"]["name"]) == ("proven", "claude-code")
+
+
+def test_on_its_own_it_changes_the_clone_and_leaves_logs(real_agent, project):
+    logs = real_agent.alone([real_agent.own_shell("Fixing", FIX), real_agent.last("Done")], "Fix add", project)
+    assert "a + b" in (project / "src/calc.py").read_text()
+    for log in logs.values():
+        assert "a - b/a + b" in log.read_text()
