@@ -98,8 +98,6 @@ class SampleRun(Observer):
                 raise Interrupted(signal.SIGINT)
             self._running = cancelled
         try:
-            if call.data:
-                self.run.directory.store_blob(call.data)
             return self.run.call(replace(call, sink=self._raw.extend)), bytes(self._raw)
         finally:
             self._raw = bytearray()

@@ -13,6 +13,7 @@ from runner.worker.frames import CHUNK, Header
 
 _LIVE_AFTER = 0.05  # seconds; a quick command's output travels with its result instead
 _LONGEST_ARGUMENT = 120_000  # the kernel refuses an argument over 128 KiB
+_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ)  # by Python, and children would inherit that
 _PIPE_READS = 17  # enough to empty a pipe of the largest usual size
 
 
@@ -91,16 +92,8 @@ class Commands:
         processes.set_tag(self._tag)
         pipes = [os.pipe() for _ in streams]
         try:
-            self._pid = os.posix_spawn(
-                self._shell,
-                (os.path.basename(self._shell), "-c", "--", data),
-                env,
-                file_actions=[
-                    (os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate((self._null, pipes[0][1], pipes[1][1]))
-                ],
-                setsid=True,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, and children would inherit that
-            )
+            words = (os.path.basename(self._shell), "-c", "--", data)
+            self._pid = _start(self._shell, words, env, (self._null, pipes[0][1], pipes[1][1]))
         finally:
             for (reading, writing), stream in zip(pipes, streams):
                 os.close(writing)
@@ -171,3 +164,24 @@ class Commands:
 
     def _cancel(self, header: Header, payload: bytes) -> None:
         self._cancelled = True
+
+
+def _start(program: str, words: tuple[str | bytes, ...], env: dict[str, str], files: tuple[int, ...]) -> int:
+    """Start a program in a session of its own, with `files` as its first descriptors."""
+    actions = [(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate(files)]
+    with contextlib.suppress(NotImplementedError):  # a Python built for an old C library, as conda's is
+        return os.posix_spawn(program, words, env, file_actions=actions, setsid=True, setsigdef=_IGNORED)
+    pid = os.fork()
+    if pid:
+        return pid
+    try:
+        os.setsid()
+        for to, fd in enumerate(files):
+            os.dup2(fd, to)
+        for number in _IGNORED:
+            signal.signal(number, signal.SIG_DFL)
+        os.execve(program, words, env)
+    except OSError as error:
+        os.write(2, f"rehearse: cannot start the command: {error.strerror}\n".encode())
+    finally:
+        os._exit(126)
