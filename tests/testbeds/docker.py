@@ -30,7 +30,8 @@ class Engine:
 
     def attempt(self, *args, stdin=""):
         command = ["docker", "--host", self.url, *map(str, args)]
-        return subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=280)
+        env = {name: value for name, value in os.environ.items() if not name.startswith("DOCKER_")}
+        return subprocess.run(command, env=env, input=stdin, capture_output=True, text=True, timeout=280)
 
     def docker(self, *args, stdin=""):
         """The output of the `docker` command, which must succeed."""
@@ -120,3 +121,47 @@ def docker_engine():
 @pytest.fixture(scope="session")
 def docker_target(docker_engine):
     return Target("docker", image=DEBIAN, env=docker_engine.env)
+
+
+@pytest.fixture
+def docker(docker_engine, monkeypatch):
+    """The engine, as the one that rehearse finds."""
+    for name, value in docker_engine.env.items():
+        monkeypatch.setenv(name, value)
+    return docker_engine
+
+
+@pytest.fixture(scope="session")
+def docker_podman():
+    """Podman's service, which the `docker` command can drive too."""
+    if os.getuid() != 0 or not shutil.which("podman"):
+        unavailable("a private Podman service needs root and podman")
+    with data_root("podman") as data, tempfile.TemporaryDirectory(prefix="podman-") as folder:
+        state = Path(folder)
+        # Its default limits are above the hard limits of some CI machines.
+        (state / "containers.conf").write_text(
+            '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\n'
+            f'[engine]\nevents_logger = "file"\nevents_logfile_path = "{state}/events"\ncgroup_manager = "cgroupfs"\n'
+        )
+        podman = ["podman", "--root", data / "root", "--runroot", data / "run", "--tmpdir", data / "tmp"]
+        env = {**os.environ, "CONTAINERS_CONF": str(state / "containers.conf")}
+        url = f"unix://{state}/podman.sock"
+        command = ["setpriv", "--pdeathsig", "TERM", *podman, "system", "service", "--time=0", url]
+        with open(state / "log", "wb") as log:
+            service = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        engine = Engine(url, service.pid)
+        try:
+            wait_for(lambda: service.poll() is not None or engine.attempt("version").returncode == 0)
+            if service.poll() is not None:
+                unavailable(f"podman cannot run here: {(state / 'log').read_text()[-1000:]}")
+            engine.empty()
+            for image in (DEBIAN, BUSYBOX):
+                if engine.attempt("image", "inspect", image).returncode:
+                    source = root_file_system(image.partition("/")[2])
+                    subprocess.run([*podman, "import", "--quiet", source, image], env=env, check=True)
+            yield engine
+            engine.empty()
+        finally:
+            service.terminate()
+            service.wait(60)
+            subprocess.run(["umount", data / "root/overlay"], capture_output=True)

@@ -1,0 +1,184 @@
+"""What a container is given, whatever its image."""
+
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from runner import HostError, InputError, Rehearsal
+from runner.hosts import backends
+from runner.hosts.docker import container, images
+from runner.hosts.protocol import Spec
+from runner.model.limits import Limits
+from runner.worker.label import Label
+from tests.support import FIX, ROOT, commit, load, rehearse, transcript, write
+from tests.testbeds.docker import BUSYBOX, DEBIAN
+
+LABEL = Label("0" * 12, "draft", "me@here", 1, 2)
+
+
+@pytest.fixture
+def plain(project):
+    """A project whose proof needs only a shell."""
+    commit(project, {"ledger.yaml": "read: [src]\nwrite: [src]\nprove: grep 'a + b' src/calc.py\n"})
+    return project
+
+
+@pytest.fixture
+def backend(docker):
+    with closing(backends.choose("docker")) as chosen:
+        yield chosen
+
+
+def forget_caches(backend):
+    for cache in backend.caches():
+        backend.remove_cache(cache.name)
+
+
+def limited(tmp_path, **limits):
+    (tmp_path / "policy.json").write_text(json.dumps({"allow": ["Bash"], "limits": limits}))
+    return tmp_path / "policy.json"
+
+
+def test_the_engine_confines_the_container_and_the_receipt_says_how(docker, plain, tmp_path, monkeypatch):
+    write(tmp_path, {"config.json": json.dumps({"proxies": {"default": {"httpProxy": "http://me:hush@localhost:1"}}})})
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    with Rehearsal(plain, image=DEBIAN, policy=limited(tmp_path, memory="300m", pids=99, cpus=64)) as r:
+        [seen] = json.loads(docker.docker("inspect", f"rehearse-{r.id}-draft"))
+        assert r.bash("id -un; cp /bin/true /tmp/t && /tmp/t && hostname -i").stdout == "nobody\n127.0.0.1\n"
+        assert "hush" not in r.bash("env").stdout + str(seen)
+    given, host = seen["HostConfig"], r.receipt.hosts[0]
+    assert (given["Memory"], given["MemorySwap"], given["PidsLimit"]) == (300 << 20, 300 << 20, 99)
+    assert (given["CpuQuota"] / given["CpuPeriod"], given["LogConfig"]["Type"], seen["Mounts"]) == (64, "none", [])
+    assert (host.image, host.image_digest) == (DEBIAN, seen["Image"])
+    assert host.limits == dict.fromkeys(("memory", "swap", "pids", "cpus"), "cgroup")
+
+
+def test_a_limit_that_the_engine_dropped_is_not_reported():
+    dropped = {"Memory": Limits().memory, "MemorySwap": -1, "PidsLimit": None, "CpuQuota": 0, "CpuPeriod": 0}
+    assert container.enforced(dropped, Limits()) == {"memory": "cgroup", "swap": "none", "pids": "none", "cpus": "none"}
+    assert set(container.enforced({}, Limits()).values()) == {"none"}
+
+
+def test_an_image_with_no_python_and_no_bash(docker, backend, plain):
+    forget_caches(backend)
+    with Rehearsal(plain, image=BUSYBOX) as r:
+        assert r.bash(f"{FIX}; echo $USER $(id -u)").stdout == "nobody 65534\n"
+        assert "Read-only" in r.bash("touch /.rehearse/x").stderr
+        assert r.grep("a . b").stdout == "src/calc.py:2:    return a + b\n"
+        [cache] = backend.caches()
+        with pytest.raises(HostError, match="in use"):
+            backend.remove_cache(cache.name)
+    assert (r.receipt.verdict, r.receipt.residue.status, backend.survey()) == ("proven", "clean", [])
+    assert "python" not in transcript(r.directory, "host")[0]["env"]
+    created = docker.docker("events", "--since=1", "--until=0s", "--filter=event=create", "--format={{json .Actor}}")
+    assert created.count(f'"rehearse-{r.id}-proof"') == 1  # the draft's failed try is not repeated
+    backend.remove_cache(cache.name)
+    assert backend.caches() == []
+
+
+def test_an_image_whose_python_cannot_run_the_worker(docker, plain):
+    image = docker.build(
+        "testbed/broken-python",
+        f"FROM {DEBIAN}\nRUN rm /usr/lib/python3*/lib-dynload/_ctypes.*\nENV LD_PRELOAD=libz.so.1",
+    )
+    with Rehearsal(plain, image=image) as r:
+        assert r.bash("echo $LD_PRELOAD; python -c 'import ctypes'").stdout == "libz.so.1\n"
+        assert r.bash("test -d /.rehearse/python").ok
+
+
+def test_the_borrowed_python_survives_a_race_and_a_copy_cut_short(docker, backend, plain):
+    def run(_):
+        return rehearse("run", "--image", BUSYBOX, "-c", FIX, cwd=plain)
+
+    forget_caches(backend)
+    with ThreadPoolExecutor() as pool:
+        assert [(done.returncode, done.stderr) for done in pool.map(run, range(3)) if done.returncode] == []
+    [cache] = backend.caches()
+    cut_short = "mv /v/python /v/partial && rm -r /v/partial/bin"
+    docker.docker("run", "--rm", "--network=none", f"--volume={cache.name}:/v", BUSYBOX, "sh", "-c", cut_short)
+    assert (run(0).returncode, backend.survey()) == (0, [])
+
+
+def test_a_worker_image_without_python_names_the_remedy(docker, backend, plain):
+    done = rehearse("run", "--image", BUSYBOX, cwd=plain, env={"REHEARSE_WORKER_IMAGE": BUSYBOX})
+    assert (done.returncode, "REHEARSE_WORKER_IMAGE" in done.stderr, backend.survey()) == (5, True, []), done.stderr
+    forget_caches(backend)
+
+
+@pytest.mark.parametrize(("user", "expected"), [("app", "app 1234 1234"), ("1234:staff", "app 1234 50")])
+def test_an_image_with_a_volume_an_entrypoint_and_a_user(docker, backend, plain, user, expected):
+    lines = [
+        f"FROM {DEBIAN}",
+        "RUN useradd -m -u 1234 app && chmod 700 /home/app && mkdir /data /workspace"
+        " && echo kept | tee /data/f /home/app/f /workspace/theirs",
+        "VOLUME /data /tmp/",
+        "ENV GREETING=a=b",
+        'ENTRYPOINT ["false"]',
+        'CMD ["ignored"]',
+        "HEALTHCHECK --interval=1s CMD sleep 100",
+        f"USER {user}",
+    ]
+    image = docker.build("testbed/awkward", "\n".join(lines))
+    before = docker.docker("volume", "ls", "--quiet")
+    with Rehearsal(plain, image=image) as r:
+        shown = r.bash(f"{FIX}; echo $USER $(id -u) $(id -g) $GREETING $(cat /data/f /home/app/f) *; git status -s")
+        assert shown.stdout == f"{expected} a=b kept kept src\n M src/calc.py\n"
+        assert sorted(remnant.kind for remnant in backend.survey()) == ["container", "volume"]
+        assert "Health" not in docker.docker("inspect", "--format={{json .State}}", f"rehearse-{r.id}-draft")
+    assert (r.receipt.verdict, r.receipt.residue.status) == ("proven", "clean")
+    assert docker.docker("volume", "ls", "--quiet") == before
+
+
+def test_destroy_removes_only_that_exact_label(docker, backend):
+    other = LABEL._replace(expires=22)
+    for name, label in (("ours", LABEL.text), ("theirs", other.text), ("foreign", "no label of ours")):
+        docker.docker("create", "--name", name, "--label", f"rehearse.host={label}", BUSYBOX, "true")
+        docker.docker("volume", "create", "--label", f"rehearse.host={label}", name)
+    backend.destroy(LABEL)
+    backend.remove_cache("foreign")
+    assert [(each.label, each.kind, each.serving) for each in backend.survey()] == [
+        (other, "container", False),
+        (other, "volume", False),
+    ]
+    docker.docker("rm", "theirs", "foreign")
+    docker.docker("volume", "rm", "theirs", "foreign")
+
+
+def test_a_host_that_runs_out_of_memory_says_so(docker, plain, tmp_path):
+    r = Rehearsal(plain, image=DEBIAN, policy=limited(tmp_path, memory="64m"))
+    with pytest.raises(HostError, match="ran out of memory"), r:
+        r.bash("cat /dev/zero > /tmp/full")
+
+
+def test_a_host_that_is_killed_says_so(docker, plain):
+    with pytest.raises(HostError, match="stopped from outside"), Rehearsal(plain, image=DEBIAN) as r:
+        docker.docker("kill", f"rehearse-{r.id}-draft")
+        r.bash("true")
+
+
+def test_auto_moves_on_to_docker_with_the_ledgers_runtime(docker, project, tmp_path):
+    write(tmp_path, {"bin/bwrap": "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2\nexit 1\n"})
+    commit(project, {"ledger.yaml": (project / "ledger.yaml").read_text() + "runtime: python 3.11\n"})
+    docker.docker("tag", DEBIAN, "python:3.11-slim")
+    env = {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    done = rehearse("run", "-c", FIX, "--out", tmp_path / "out", cwd=project, env=env)
+    assert (done.returncode, "using docker instead" in done.stderr) == (0, True), done.stderr
+    assert [host["image"] for host in load(tmp_path / "out")["hosts"]] == ["python:3.11-slim"] * 2
+
+
+def test_default_images():
+    assert images.default(Spec(LABEL, language="node", version="20")) == "node:20-slim"
+    assert images.default(Spec(LABEL, language="python")) == images.default(Spec(LABEL))
+    with pytest.raises(InputError, match="--image"):
+        images.default(Spec(LABEL, language="go"))
+
+
+@pytest.mark.parametrize(("name", "command"), [("python", "python -m pytest --version"), ("node", "node -p 1")])
+def test_the_shipped_images(docker, plain, name, command):
+    image = f"testbed/shipped-{name}"
+    docker.docker("build", "--network=host", f"--build-arg=BASE={DEBIAN}", "--tag", image, ROOT / "images" / name)
+    with Rehearsal(plain, image=image) as r:
+        assert r.bash(f"{command} && git status && ps").ok

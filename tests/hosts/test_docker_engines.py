@@ -1,0 +1,169 @@
+"""Reaching engines and registries."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from runner import HostError, InputError, Rehearsal
+from runner.hosts import backends
+from runner.hosts.docker import images
+from tests.support import FIX, commit, load, rehearse, start, unavailable, wait_for, write
+from tests.testbeds.docker import BUSYBOX, DEBIAN, running_engine
+from tests.testbeds.ssh import free_port, serving
+
+
+def round_trip(project, **arguments):
+    """Enough bytes each way to fill every buffer, with the keys that detach a terminal among them."""
+    data = os.urandom(3 << 20) + b"\x10\x11"
+    commit(project, {"ledger.yaml": "read: [src]\nwrite: [src]\nprove: cmp src/a src/b", "src/a": data})
+    with Rehearsal(project, **arguments) as r:
+        assert r.bash("cp src/a src/b").ok
+    assert (r.receipt.verdict, r.receipt.residue.status) == ("proven", "clean")
+    assert r.receipt.hosts[0].enforced == ["filesystem", "network", "processes"]
+    return r.receipt
+
+
+def named(tmp_path, monkeypatch, **settings):
+    write(tmp_path, {"hosts.yaml": json.dumps({"hosts": {"box": {"host": "docker", **settings}}}, indent=1)})
+    monkeypatch.setenv("REHEARSE_CONFIG", str(tmp_path / "hosts.yaml"))
+
+
+@pytest.mark.parametrize("kind", ["unix", "tcp", "ssh"])
+def test_an_engine_that_is_down_is_one_error(project, tmp_path, home, kind):
+    url = f"unix://{tmp_path}/none" if kind == "unix" else f"{kind}://127.0.0.1:{free_port()}"
+    done = rehearse("run", "--host", "docker", "--ssh-config", os.devnull, cwd=project, env={"DOCKER_HOST": url})
+    assert (done.returncode, done.stderr.count(f"cannot reach the Docker engine at {url}")) == (5, 1), done.stderr
+    assert ("No such file" if kind == "unix" else "Connection refused") in done.stderr
+    assert ("Traceback" in done.stderr, list(home.glob("leases/*"))) == (False, [])
+
+
+@pytest.mark.parametrize("url", ["ftp://localhost", "tcp://localhost:port", "ssh://me:hush@localhost", "tcp://"])
+def test_a_bad_address(monkeypatch, url):
+    monkeypatch.setenv("DOCKER_HOST", url)
+    with pytest.raises(InputError, match="address") as caught:
+        backends.choose("docker")
+    assert "hush" not in str(caught.value)
+
+
+def test_a_context_and_its_address_lead_to_the_same_engine(docker_engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.delenv("DOCKER_HOST")
+    for words in (["create", "mine", "--docker", f"host={docker_engine.url}"], ["use", "mine"]):
+        subprocess.run(["docker", "context", *words], check=True, capture_output=True)
+    address = backends.choose("docker").address
+    assert address == {"kind": "docker", "engine": docker_engine.url}
+    monkeypatch.setenv("DOCKER_CONTEXT", "absent")
+    with pytest.raises(InputError, match="no Docker context 'absent'"):
+        backends.choose("docker")
+    with closing(backends.at(address)) as backend:
+        assert backend.survey() == []
+
+
+def test_a_named_host(docker_engine, project, tmp_path, monkeypatch):
+    named(tmp_path, monkeypatch, engine=docker_engine.url, image=BUSYBOX, worker_image=DEBIAN, runtime="runc")
+    assert round_trip(project, host="box").hosts[0].image == BUSYBOX
+    named(tmp_path, monkeypatch, engine=docker_engine.url, image=DEBIAN, runtime="absent")
+    with pytest.raises(HostError, match=r"runtime.*absent"), Rehearsal(project, host="box"):
+        pass
+    named(tmp_path, monkeypatch, engine="ftp://localhost")
+    with pytest.raises(InputError, match=r"hosts.yaml:5: "):
+        backends.choose("box")
+
+
+@pytest.fixture
+def docker_with_tls(tmp_path):
+    """The address of an engine that wants a client's certificate. One self-signed certificate plays every part."""
+    subject = ["-subj", "/CN=testbed", "-addext", "subjectAltName=IP:127.0.0.1"]
+    key, certificate, url = tmp_path / "key.pem", tmp_path / "cert.pem", f"tcp://127.0.0.1:{free_port()}"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate]
+    subprocess.run([*request, *subject], check=True, capture_output=True)
+    shutil.copy(certificate, tmp_path / "ca.pem")
+    flags = ["--host", url, "--tlsverify", "--tlscacert", certificate, "--tlscert", certificate, "--tlskey", key]
+    with running_engine(*flags):
+        yield url
+
+
+def test_over_tls(docker_with_tls, project, tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", docker_with_tls)
+    monkeypatch.setenv("DOCKER_TLS_VERIFY", "1")
+    monkeypatch.setenv("DOCKER_CERT_PATH", str(tmp_path))
+    monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{free_port()}")
+    round_trip(project, image=DEBIAN)
+    (tmp_path / "ca.pem").unlink()
+    with pytest.raises(HostError, match="certificate verify failed"):
+        backends.choose("docker").connect()
+
+
+def test_over_ssh(docker_engine, project, monkeypatch):
+    path = docker_engine.url.removeprefix("unix://")
+    os.chmod(os.path.dirname(path), 0o711)
+    with serving() as server:
+        shutil.chown(path, server.user)
+        monkeypatch.setenv("DOCKER_HOST", f"ssh://testbed{path}")
+        try:
+            round_trip(project, image=DEBIAN, ssh_config=server.ssh_config)
+        finally:
+            os.chmod(os.path.dirname(path), 0o700)
+
+
+@pytest.mark.parametrize("image", [DEBIAN, BUSYBOX])
+def test_podman(docker_podman, project, monkeypatch, image):
+    for name, value in docker_podman.env.items():
+        monkeypatch.setenv(name, value)
+    assert round_trip(project, image=image).hosts[0].limits["memory"] == "cgroup"
+    with start("run", "--image", image, "-c", "echo started; sleep 300", cwd=project) as process:
+        assert "started\n" in iter(process.stdout.readline, "")
+        process.send_signal(signal.SIGKILL)
+    wait_for(lambda: not docker_podman.docker("ps", "--all", "--quiet"))
+
+
+@pytest.fixture
+def registry(tmp_path):
+    if not shutil.which("docker-registry"):
+        unavailable("docker-registry is not installed")
+    port = free_port()
+    storage = {"filesystem": {"rootdirectory": str(tmp_path / "registry")}}
+    write(
+        tmp_path, {"r.yaml": json.dumps({"version": "0.1", "storage": storage, "http": {"addr": f"127.0.0.1:{port}"}})}
+    )
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(["docker-registry", "serve", tmp_path / "r.yaml"], **quiet) as server:
+        try:
+            wait_for(listens)
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+def test_pulling(docker, registry, project, tmp_path):
+    commit(project, {"ledger.yaml": "read: [src]\nwrite: [src]"})
+    image = docker.build(f"{registry}/pulled", f"FROM {BUSYBOX}\nRUN head -c 3000000 /dev/urandom > /{tmp_path.name}")
+    digest = docker.docker("push", image).partition("digest: ")[2].split()[0]
+    docker.docker("rmi", image)
+    told = []
+    with closing(backends.choose("docker")) as backend:
+        images.obtain(backend._connected(), image, told.append, "")
+    assert (told[0], told[1].endswith(" of 3 MB")) == (f"Pulling {image}", True)
+    docker.docker("rmi", image)
+
+    done = rehearse("run", "--image", image, "-c", FIX, "--out", tmp_path / "out", cwd=project)
+    assert (done.returncode, load(tmp_path / "out")["hosts"][0]["image_digest"]) == (0, digest)
+    docker.docker("rmi", image)
+
+    # The engine has answered 200 by the time that it finds a layer missing.
+    max((tmp_path / "registry").rglob("data"), key=lambda path: path.stat().st_size).unlink()
+    for name, said in ((image, "cannot pull"), (f"{registry}/absent", "not found"), (f"{registry}/A B", "invalid")):
+        done = rehearse("run", "--image", name, cwd=project)
+        assert (done.returncode, said in done.stderr, name in done.stderr) == (5, True, True), done.stderr
+    assert docker.docker("ps", "--all", "--quiet") == ""
