@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -73,7 +74,8 @@ def test_an_image_with_no_python_and_no_bash(docker, backend, plain):
             backend.remove_cache(cache.name)
     assert (r.receipt.verdict, r.receipt.residue.status, backend.survey()) == ("proven", "clean", [])
     assert "python" not in transcript(r.directory, "host")[0]["env"]
-    created = docker.docker("events", "--since=1", "--until=0s", "--filter=event=create", "--format={{json .Actor}}")
+    until = f"--until={time.time() + 1:.0f}"
+    created = docker.docker("events", "--since=1", until, "--filter=event=create", "--format={{json .Actor}}")
     assert created.count(f'"rehearse-{r.id}-proof"') == 1  # the draft's failed try is not repeated
     backend.remove_cache(cache.name)
     assert backend.caches() == []
