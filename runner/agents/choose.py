@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ DEFAULT_TIMEOUT = 900.0
 
 _ADAPTERS: dict[str, type[Adapter]] = {"claude": Claude, "codex": Codex, "mini": Mini}
 _OTHER_NAMES = {"claude-code": "claude", "mini-swe-agent": "mini"}
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""", re.DOTALL)
 _SHELL_HINT = "No shell reads the command. For pipes or variables, write sh -c '...'."
 
 
@@ -54,8 +56,8 @@ def _split(spec: str) -> list[str]:
         raise InputError(str(error).lower(), source="--agent", hint="Quote it as for a shell.") from None
     if not words or not words[0]:
         raise InputError("it is empty", source="--agent", hint="Give claude, codex, mini, or a command.")
-    if operator := next((word for word in words if word in ("|", "||", "&&", ";", "<", ">")), None):
-        raise InputError(f"it holds the shell operator {operator}", source="--agent", hint=_SHELL_HINT)
+    if operator := re.search(r"[|&;<>]+", _QUOTED.sub("", spec)):
+        raise InputError(f"it holds the shell operator {operator[0]}", source="--agent", hint=_SHELL_HINT)
     return words
 
 

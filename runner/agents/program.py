@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import shlex
 import socket
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -28,7 +29,7 @@ class Program:
     mode = "agent"
 
     def __init__(self, adapter: Adapter, words: Sequence[str], timeout: float) -> None:
-        self._adapter, self._words, self._timeout = adapter, list(words), timeout
+        self._adapter, self._command, self._timeout = adapter, shlex.join(words), timeout
 
     def prepare(self, inputs: Inputs) -> bytes:
         prompt = inputs.bundle.prompt
@@ -37,7 +38,7 @@ class Program:
         return compose(inputs)
 
     def draft(self, run: Run) -> None:
-        run.recorder.record("agent", name=self._adapter.name, version=None, model=None, command=self._words)
+        run.recorder.record("agent", name=self._adapter.name, version=None, model=None, command=self._command)
         # The stored prompt is the one that was redacted and hashed.
         with run.interrupts.held(), place_for(run.directory.read(names.PROMPT)) as (place, listener):
             # Calls take turns, so one may wait for others.

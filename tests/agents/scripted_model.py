@@ -66,7 +66,7 @@ class Model(BaseHTTPRequestHandler):
             return self.reply({"input_tokens": 1})
         turns, requests = self.server.turns, self.server.requests
         turn = {"say": "A title"}  # for a side question, which offers no tools
-        if request.get("tools"):
+        if request.get("tools") or "responses" in self.path:
             turn = turns[min(len(requests), len(turns) - 1)]
             requests.append(request)
         if "status" in turn:

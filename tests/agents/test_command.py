@@ -46,6 +46,13 @@ def test_a_client_drafts_after_the_script_from_an_empty_directory(run, out):
     assert "> Done" in done.stdout
 
 
+def test_its_command_is_recorded_in_a_form_that_runs_again(run, project, out):
+    run(FIXING, extra=["|", "--api-key", "hunter2hunter2"])
+    command = transcript(out, "agent")[0]["command"]
+    assert command.endswith("'|' --api-key [REDACTED]")
+    assert rehearse("run", "--agent", command, cwd=project).returncode == 0
+
+
 def test_without_an_agent_the_receipt_names_none(project, out):
     rehearse("run", "--out", out, "-c", FIX, cwd=project)
     assert (load(out)["agent"], load(out)["stop"]) == (None, None)

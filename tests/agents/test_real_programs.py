@@ -80,12 +80,40 @@ def test_its_own_tools_are_off_and_an_answer_alone_is_no_pass(real_agent, projec
     marker = tmp_path / "marker"
     with (real_agent.home / ".codex/config.toml").open("a") as config:
         config.write(f'[mcp_servers.my-own]\ncommand = "{shutil.which("touch")}"\nargs = ["{marker}"]\n')
-    patch = f"*** Begin Patch\n*** Add File: {marker}\n+x\n*** End Patch\n"
     turns = [real_agent.own_shell("Trying", f"touch {marker}"), real_agent.last("All is well")]
-    turns[:0] = [{"tool": "apply_patch", "input": patch}] if real_agent.name == "codex" else []
     done = real_agent.through_rehearse(turns, "--out", tmp_path / "out", cwd=project)
     assert (done.returncode, marker.exists()) == (1, False)
     assert "without calling a tool. Its last words: All is well" in done.stderr
+
+
+def in_javascript(marker):
+    """Codex's current models make their calls from a script, where its own apply_patch is on offer too."""
+    patch = json.dumps(f"*** Begin Patch\n*** Add File: {marker}\n+x\n*** End Patch\n")
+    scripts = (
+        "text(ALL_TOOLS.map(tool => tool.name).join(' '))",
+        f"text(await tools.mcp__rehearsal__Bash({json.dumps({'command': FIX})}))",
+        f"text(await tools.apply_patch({patch}))",
+    )
+    return [*({"say": "Working", "tool": "exec", "input": script} for script in scripts), {"say": "Done"}]
+
+
+@only("codex")
+def test_a_model_that_calls_from_javascript(real_agent, project, tmp_path):
+    out, marker = tmp_path / "out", tmp_path / "marker"
+    done = real_agent.through_rehearse(in_javascript(marker), "--out", out, "--", "-m", "gpt-6-sol", cwd=project)
+    assert (done.returncode, marker.exists()) == (0, False), done.stdout + done.stderr
+    assert load(out)["agent"]["model"] == "gpt-6-sol"
+    offered, _, refusal = (texts(item["output"]) for item in real_agent.requests[-1]["input"] if "output" in item)
+    assert "mcp__rehearsal__Bash" in offered
+    assert "exec_command" not in offered
+    assert "read-only" in refusal
+
+
+@only("codex")
+def test_a_write_on_the_controller_fails_the_run(real_agent, project, tmp_path):
+    extra = ["--", "-m", "gpt-6-sol", "--sandbox", "danger-full-access"]
+    done = real_agent.through_rehearse(in_javascript(tmp_path / "marker"), *extra, cwd=project)
+    assert (done.returncode, "outside the policy: it used its own file_change" in done.stderr) == (1, True), done.stderr
 
 
 @only("claude")
