@@ -1,0 +1,88 @@
+"""Codex's two ways of logging an edit: the `apply_patch` text that the model wrote, and the diff that came of it."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Step = tuple[str, dict[str, Any]]
+
+_BEGIN, _END = "*** Begin Patch", "*** End Patch"
+_HEADER = re.compile(r"^\*\*\* (Add File|Update File|Delete File|Move to): (.+)\n?", re.MULTILINE)
+_INVOCATION = re.compile(r"""\s*(?:cd (\S+|'[^']*'|"[^"]*") && )?apply_?patch\s+(<<-?\s*['"]?\w+['"]?\s*|['"])""")
+
+
+def in_command(command: str) -> tuple[str, str] | None:
+    """The directory and the patch, if the command is nothing but `apply_patch`. Codex gives that to no shell."""
+    before, begin, rest = command.partition(_BEGIN)
+    body, end, after = rest.rpartition(_END)
+    found = _INVOCATION.fullmatch(before) if end and len(before) < 5000 else None
+    if not found or not re.fullmatch(r"""\w*|['"]""", after.strip()):
+        return None
+    text = begin + body + end
+    if not found[2].startswith("<<"):
+        try:
+            text = shlex.split(command)[-1]
+        except ValueError:
+            return None
+    return (found[1] or "").strip("'\""), text
+
+
+def paths(text: str) -> list[str]:
+    return [path.strip() for _, path in _HEADER.findall(text)]
+
+
+def steps(text: str, locate: Callable[[str], str]) -> list[Step] | None:
+    """Its hunks have no line numbers, so each becomes an Edit. None if one has no line to go by."""
+    parts = _HEADER.split(text.rpartition(_END)[0])[1:]
+    found: list[Step] = []
+    path = ""
+    for action, name, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
+        previous, path = path, locate(name.strip())
+        if action == "Add File":
+            found.append(("Write", {"path": path, "content": re.sub(r"(?m)^\+", "", body)}))
+            continue
+        if action == "Delete File":
+            found.append(("Bash", {"command": shlex.join(["rm", "--", path])}))
+        elif action == "Move to":
+            make = f"mkdir -p -- {shlex.quote(path.rpartition('/')[0])} && " * ("/" in path)
+            found.append(("Bash", {"command": make + shlex.join(["mv", "--", previous, path])}))
+        for hunk in re.split(r"(?m)^@@.*\n", body):
+            lines = [line for line in hunk.split("\n")[:-1] if not line.startswith("***")]
+            old, new = ("".join(f"{line[1:]}\n" for line in lines if line[:1] != other) for other in "+-")
+            if old != new:
+                if not old:
+                    return None
+                found.append(("Edit", {"path": path, "old": old, "new": new}))
+    return found
+
+
+def diff(path: str, target: str, change: Mapping[str, Any]) -> str | None:
+    """One file's change as git would write it. None if the log has left its contents out."""
+    old, new = _quoted(f"a/{path}"), _quoted(f"b/{target}")
+    header, kind = f"diff --git {old} {new}\n", change.get("type")
+    body = change.get("unified_diff" if kind == "update" else "content")
+    if not isinstance(body, str):
+        return None
+    if kind == "add":
+        header, old, body = f"{header}new file mode 100644\n", "/dev/null", _whole(body, "+", "@@ -0,0 +1,{} @@\n")
+    elif kind == "delete":
+        header, new, body = f"{header}deleted file mode 100644\n", "/dev/null", _whole(body, "-", "@@ -1,{} +0,0 @@\n")
+    elif target != path:
+        header += f"rename from {_quoted(path)}\nrename to {_quoted(target)}\n"
+    elif not body:
+        return ""
+    return f"{header}--- {old}\n+++ {new}\n{body}" if body else header
+
+
+def _whole(content: str, sign: str, heading: str) -> str:
+    if not content:
+        return ""
+    lines = content.removesuffix("\n").split("\n")
+    ending = "" if content.endswith("\n") else "\\ No newline at end of file\n"
+    return heading.format(len(lines)) + "".join(f"{sign}{line}\n" for line in lines) + ending
+
+
+def _quoted(path: str) -> str:
+    return json.dumps(path, ensure_ascii=False) if re.search(r'[\s"\\]', path) else path

@@ -1,0 +1,65 @@
+"""The Agent Trajectory Interchange Format. Tools keep their agents' names, and exit codes are in `extra` or nowhere."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from runner.review.logs.model import Event, Facts, LoggedCall, Message, full_sha, mapping, string, text_of
+from runner.review.logs.source import Row, Source
+from runner.review.logs.vocabulary import checked, translate
+
+OURS = "rehearse"  # the key in an `extra` under which `export` puts what ATIF has no field for
+
+_ROLES = {"agent": "assistant", "user": "user", "system": "system"}
+
+
+def recognises(value: Any) -> bool:
+    return str(mapping(value).get("schema_version")).startswith("ATIF-") and isinstance(value.get("steps"), list)
+
+
+def read(source: Source, facts: Facts) -> Iterator[Event]:
+    value = source.value()
+    agent, ours = mapping(value.get("agent")), _ours(value)
+    extra = mapping(agent.get("extra"))
+    facts.agent, facts.version, facts.model = (string(agent.get(key)) for key in ("name", "version", "model_name"))
+    facts.pin = full_sha(ours.get("pin") or mapping(extra.get("git")).get("commit_hash"))
+    facts.root = facts.root or string(ours.get("root") or extra.get("cwd") or next(iter(extra.get("cwds") or ()), None))
+    # No step marks the end. What the file says of itself can count against it, but never for it.
+    facts.ended = not value.get("continued_trajectory_ref") and ours.get("complete") is not False
+    facts.lacks += map(str, ours.get("lacks") or ())
+    yield from _steps(value, facts)
+
+
+def _ours(holder: Row) -> Row:
+    return mapping(mapping(holder.get("extra")).get(OURS))
+
+
+def _steps(trajectory: Row, facts: Facts) -> Iterator[Event]:
+    for step in trajectory["steps"]:
+        if step.get("is_copied_context"):
+            continue
+        if text := text_of(step.get("message")):
+            yield Message(_ROLES[step["source"]], text)
+        results = mapping(step.get("observation")).get("results") or []
+        by_call = {result.get("source_call_id"): result for result in results}
+        for use in step.get("tool_calls") or ():
+            result = by_call.get(use.get("tool_call_id")) or by_call.get(None)
+            for call in _calls(use, facts.root):
+                yield call if result is None else _ended(call, result)
+    for inner in trajectory.get("subagent_trajectories") or ():
+        if (lack := "It lacks the order of its subagents' calls, which are listed last.") not in facts.lacks:
+            facts.lacks.append(lack)
+        yield from _steps(inner, facts)
+
+
+def _calls(use: Row, root: str | None) -> list[LoggedCall]:
+    name, ours = str(use["function_name"]), _ours(use)
+    if not ours:
+        return translate(name, use.get("arguments"), root)
+    call = replace(checked(name, dict(use["arguments"])), changed=tuple(map(str, ours.get("changed") or ())))
+    return [call if ours.get("replayable") else call.lacking(string(ours.get("gap")))]
+
+
+def _ended(call: LoggedCall, result: Row) -> LoggedCall:
+    extra = mapping(result.get("extra"))
+    return call.ended(extra.get("status"), extra.get("exit_code"), text_of(result.get("content")))

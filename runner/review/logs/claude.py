@@ -1,0 +1,131 @@
+"""Claude Code's saved JSONL, and its stream-json. Both hold `tool_use` and `tool_result` blocks."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from runner.model.patterns import workspace_path
+from runner.policy.shell.script import read_script
+from runner.review.logs.model import Event, Facts, LoggedCall, Message, mapping, string, text_of
+from runner.review.logs.pending import Pending
+from runner.review.logs.source import Row, Source
+from runner.review.logs.vocabulary import SERVED, is_outside, place, relocate, served_ending, translate
+
+_REFUSAL = re.compile(
+    r"(?:<tool_use_error>)?(?:Claude requested permissions|Permission (?:to use|for this)|The user doesn't want to"
+    r"|This (?:Bash )?command (?:requires approval|contains multiple operations)|\S+ hook (?:error|blocked))"
+)
+_MARK = "where-it-ends"
+
+
+def recognises_stream(row: Row) -> bool:
+    return "session_id" in row and row.get("type") in ("system", "assistant", "user", "result")
+
+
+def recognises(row: Row) -> bool:
+    return row.get("type") in ("user", "assistant") and "content" in mapping(row.get("message"))
+
+
+def read(source: Source, facts: Facts) -> Iterator[Event]:
+    facts.agent = "claude-code"
+    reading = _Reading(facts)
+    for row in source.rows():
+        reading.take(row)
+        yield from reading.pending.ready()
+    yield from reading.pending.ready(everything=True)
+
+
+class _Reading:
+    def __init__(self, facts: Facts) -> None:
+        self.pending, self._facts = Pending(), facts
+        self._uses: dict[str, Row] = {}
+        self._delegated: set[object] = set()  # the calls whose subagents this log shows
+        self._directory = ""  # its shell stays where the last command left it
+
+    def take(self, row: Row) -> None:
+        facts, kind = self._facts, row.get("type")
+        facts.root = facts.root or string(row.get("cwd"))
+        facts.version = facts.version or string(row.get("claude_code_version") or row.get("version"))
+        if kind == "result":
+            facts.ended = True
+        if not recognises(row):
+            return
+        message = row["message"]
+        self._delegated.add(string(row.get("parent_tool_use_id")))
+        content = message["content"]
+        blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
+        for block in map(mapping, blocks):
+            if block.get("type") == "tool_use":
+                self._use(block)
+            elif block.get("type") == "tool_result":
+                self._result(block, row)
+            elif (text := text_of(block.get("text"))) and not row.get("isMeta"):
+                self.pending.add(Message(str(kind), text))
+        if kind == "assistant":
+            facts.model = facts.model or string(message.get("model"))
+            spoke_last = all(mapping(block).get("type") == "text" for block in blocks)
+            facts.ended = spoke_last and "session_id" not in row and message.get("stop_reason") != "tool_use"
+        elif not row.get("isMeta") and not text_of(content).startswith(("<command-", "<local-command-")):
+            facts.ended = False
+
+    def _calls(self, use: Row) -> list[LoggedCall]:
+        name = str(use["name"])
+        return translate(name, use.get("input"), self._facts.root, "" if name.startswith(SERVED) else self._directory)
+
+    def _use(self, block: Row) -> None:
+        if (key := str(block.get("id"))) not in self._uses:
+            self._uses[key] = block
+            self.pending.add(*self._calls(block), waits_as=key)
+
+    def _result(self, block: Row, row: Row) -> None:
+        key = str(block.get("tool_use_id"))
+        use = self._uses.pop(key, None)
+        if use is None or not self.pending.waiting(key):
+            return
+        calls = [_ended(call, use, block, row) for call in self._calls(use)]
+        if use["name"] in ("Task", "Agent") and calls[0].gap:
+            shown = key in self._delegated
+            calls = [calls[0].lacking(None if shown else "a subagent's calls, which are in a file of their own")]
+        self.pending.settle(key, calls)
+        if cwd := string(row.get("cwd")):
+            self._directory = place(cwd, self._facts.root)
+        elif use["name"] == "Bash" and calls[0].status == "ok":
+            command = relocate(text_of(mapping(use.get("input")).get("command")), self._facts.root)
+            self._directory = _directory_after(command, self._directory)
+
+
+def _ended(call: LoggedCall, use: Row, block: Row, row: Row) -> LoggedCall:
+    text = text_of(block.get("content"))
+    details = mapping(row.get("toolUseResult") or row.get("tool_use_result"))
+    if str(use["name"]).startswith(SERVED) and (told := served_ending(call, text)).status:
+        return told
+    if not block.get("is_error"):
+        if details.get("interrupted") or details.get("backgroundTaskId"):
+            return call.ended(None, None, text).lacking("the end of a command that was interrupted or left running")
+        if details.get("returnCodeInterpretation"):  # it hides the 1 of `grep` and `diff`
+            return call.ended("failed", None, "" if details.get("stdout") == "" else text)
+        return call.ended("ok", 0, "" if details.get("stdout") == details.get("stderr") == "" else text)
+    if found := re.match(r"Exit code (\d{1,9})\n?", text):
+        if re.match("Command timed out", text[found.end() :]):
+            return call.ended("timeout", None, text)
+        return call.ended("failed", int(found[1]), text[found.end() :])
+    marks = [row, *(meta for meta in row.get("tool_result_meta") or () if meta.get("id") == use.get("id"))]
+    decisions = (mapping(mark.get("permissionDecision") or mark.get("permission_decision")) for mark in marks)
+    if _REFUSAL.match(text) or any(decision.get("decision") == "reject" for decision in decisions):
+        return call.ended("denied", None, text)
+    failed = call.ended("failed", None, text)
+    return failed.lacking(None) if text.startswith("<tool_use_error>") else failed  # that one never started
+
+
+def _directory_after(command: str, directory: str) -> str:
+    """A stream does not say where the shell is. A redirect put after the command shows where it would be."""
+    if not re.search(r"\bcd\b", command):
+        return directory
+    start = f"cd {shlex.quote('./' + directory)} && {{ " if directory else "{ "
+    for script in (f"{start}{command.rstrip()} && : > {_MARK}\n}}", f"{start}{command}\n: > {_MARK}\n}}"):
+        writes = read_script(script).writes
+        if writes and writes[-1].source.endswith(_MARK) and writes[-1].paths:
+            places = {path.removesuffix(_MARK) for path in writes[-1].paths}
+            inside = {"" if is_outside(path) else workspace_path(path) or "" for path in places}  # or it is put back
+            return max(inside - {directory} or inside, key=lambda path: (len(path), path))
+    return directory

@@ -1,0 +1,77 @@
+"""mini-swe-agent's trajectory. Newer files list each message's actions; older ones have them only in its text."""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from runner.review.logs.model import Event, Facts, LoggedCall, Message, mapping, string, text_of
+from runner.review.logs.source import Row, Source
+from runner.review.logs.vocabulary import translate
+
+_SUBMIT = re.compile("COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT|MINI_SWE_AGENT_FINAL_OUTPUT")
+_FENCE = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\n")
+
+
+def recognises(value: Any) -> bool:
+    if isinstance(value, dict):
+        return isinstance(value.get("messages"), list) and ("info" in value or "trajectory_format" in value)
+    return isinstance(value, list) and bool(value) and all("role" in mapping(each) for each in value)
+
+
+def read(source: Source, facts: Facts) -> Iterator[Event]:
+    value = source.value()
+    messages: list[Row] = value["messages"] if isinstance(value, dict) else value
+    info = mapping(mapping(value).get("info"))
+    config = mapping(info.get("config"))
+    facts.agent, facts.version = "mini-swe-agent", string(info.get("mini_version"))
+    facts.model = string(mapping(config.get("model")).get("model_name"))
+    facts.root = facts.root or string(mapping(config.get("environment")).get("cwd"))
+    listed = any("actions" in mapping(message.get("extra")) for message in messages)
+    waiting: deque[LoggedCall] = deque()
+    for message in messages:
+        role, extra = message.get("role"), mapping(message.get("extra"))
+        text = text_of(message.get("content") or message.get("output"))
+        if role == "exit":
+            facts.ended = True
+        elif role == "assistant" or "actions" in extra:
+            yield from waiting
+            if text:
+                yield Message("assistant", text)
+            commands = [action["command"] for action in extra.get("actions") or ()] if listed else _fenced(text)
+            waiting = deque(call for each in commands for call in translate("Bash", {"command": each}, facts.root))
+            facts.ended = any(_SUBMIT.search(str(command)) for command in commands)
+        elif waiting:
+            call = _ended(waiting.popleft(), extra, text)
+            facts.ended &= call.exit_code is None  # a submit that has an exit code was not taken as one
+            yield call
+        elif text:
+            yield Message("system" if role == "system" else "user", text)
+    for call in waiting:
+        yield call.ended() if _submits(call) else call
+    facts.ended |= bool(info.get("exit_status"))
+
+
+def _fenced(text: str) -> list[str]:
+    """It runs a reply's command only if there is exactly one."""
+    blocks = [block.partition("\n```") for block in _FENCE.split(text)[1:]]
+    return [blocks[0][0].strip()] if len(blocks) == 1 and blocks[0][1] else []
+
+
+def _submits(call: LoggedCall) -> bool:
+    return bool(_SUBMIT.search(str(call.args.get("command"))))
+
+
+def _ended(call: LoggedCall, extra: Row, text: str) -> LoggedCall:
+    problem, output = text_of(extra.get("exception_info")), text_of(extra.get("raw_output"))
+    if "not executed" in problem:  # it says so of the submit too, which did run
+        return call.ended() if _submits(call) else call.ended("denied", None, problem)
+    if problem:
+        return call.ended("timeout" if "timed out" in problem else "failed", None, output)
+    if "returncode" in extra:
+        return call.ended(None, extra["returncode"], output)
+    if found := re.search(r"<returncode>(-?\d{1,9})</returncode>", text):
+        return call.ended(None, int(found[1]), text.partition("<output>\n")[2].rpartition("</output>")[0] or text)
+    if text.startswith("Command not executed"):
+        return call.ended("denied", None, text)
+    return call.ended("timeout" if "timed out and has been killed" in text else None, None, text)

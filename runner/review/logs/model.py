@@ -1,0 +1,83 @@
+"""What every format of log is read into."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+STATUSES = ("ok", "failed", "denied", "timeout", "lost")
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str  # "user", "assistant" or "system"
+    text: str
+
+
+@dataclass(frozen=True)
+class LoggedCall:
+    """A call that is neither `replayable` nor has a `gap` changed nothing, and a replay leaves it out."""
+
+    step: int
+    name: str
+    args: dict[str, Any]
+    status: str | None = None  # one of STATUSES, or None where the log does not tell
+    exit_code: int | None = None
+    output: str = ""
+    replayable: bool = False  # `Call.of(name, args)` works, and does what the logged call did
+    gap: str | None = None  # what a replay would need, for a call that may have changed something
+    answered: bool = False  # whether the log holds its result
+    changed: tuple[str, ...] = ()  # files that it is known to have changed, whatever its arguments name
+
+    def ended(self, status: object = None, exit_code: object = None, output: str = "") -> "LoggedCall":
+        """This call with its result. Without a status, the exit code gives one."""
+        code = exit_code if type(exit_code) is int and self.name == "Bash" else None
+        known = str(status) if status in STATUSES else None
+        if known is None and type(exit_code) is int:
+            known = "failed" if exit_code else "ok"
+        # Our tools might carry out an edit that the agent's refused, so it is not tried again.
+        idle = known == "denied" or (known == "failed" and self.name in _ALL_OR_NOTHING)
+        replayable, gap = (False, None) if idle else (self.replayable, self.gap)
+        return LoggedCall(self.step, self.name, self.args, known, code, output, replayable, gap, True, self.changed)
+
+    def lacking(self, gap: str | None) -> "LoggedCall":
+        return replace(self, replayable=False, gap=gap)
+
+
+_ALL_OR_NOTHING = ("Read", "Glob", "Grep", "Edit", "Write", "Patch", "MultiEdit", "apply_patch")
+
+Event = Message | LoggedCall
+
+
+@dataclass
+class Facts:
+    """What a reader learns besides the events."""
+
+    root: str | None = None  # where the repository was
+    pin: str | None = None
+    prompt: str | None = None
+    agent: str | None = None
+    version: str | None = None
+    model: str | None = None
+    ended: bool = False  # the log goes on to the end of the agent's work
+    lacks: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    blobs: set[str] = field(default_factory=set)  # those that hold a call's arguments
+
+
+def full_sha(value: object) -> str | None:
+    return value.lower() if isinstance(value, str) and re.fullmatch("(?i)[0-9a-f]{40}|[0-9a-f]{64}", value) else None
+
+
+def string(value: object) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def text_of(content: object) -> str:
+    """Text that is given plainly, or as a list of blocks."""
+    if isinstance(content, list):
+        return "\n".join(filter(None, (string(block) or string(mapping(block).get("text")) for block in content)))
+    return string(content) or ""

@@ -1,0 +1,91 @@
+"""A log's file, however it was saved, as JSON Lines or as one JSON value."""
+
+import codecs
+import hashlib
+import io
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from runner.model.errors import InputError
+from runner.record.directory import RunDirectory
+
+LONGEST = 256 << 20  # characters in one line, or in a log that is one JSON value
+
+Row = dict[str, Any]
+
+
+@dataclass
+class Source:
+    directory: RunDirectory
+    name: str
+    line: int = 0  # the one last read
+    unreadable: int = 0  # how many lines were not JSON objects
+    first_unreadable: int = 0
+
+    @property
+    def path(self) -> Path:
+        return self.directory.path / self.name
+
+    def open(self) -> IO[bytes]:
+        return self.directory.open(self.name)
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        with self.open() as handle:
+            while piece := handle.read(1 << 20):
+                digest.update(piece)
+        return digest.hexdigest()
+
+    def rows(self) -> Iterator[Row]:
+        """Reading goes on past a line that is not JSON, so that damage hides nothing after it."""
+        self.line = self.unreadable = self.first_unreadable = 0
+        with self._text() as handle:
+            while text := handle.readline(LONGEST):
+                self.line += 1
+                if len(text) == LONGEST:
+                    raise self._too_long()
+                if isinstance(row := parse(text), dict):
+                    yield row
+                elif text.strip():
+                    self.unreadable += 1
+                    self.first_unreadable = self.first_unreadable or self.line
+
+    def value(self) -> Any:
+        """The whole file, or None if it is not one JSON value."""
+        self.line = self.unreadable = self.first_unreadable = 0
+        with self._text() as handle:
+            text = handle.read(LONGEST)
+        if len(text) == LONGEST:
+            raise self._too_long()
+        return parse(text)
+
+    def _text(self) -> IO[str]:
+        handle = self.open()
+        start = handle.read(4)
+        handle.seek(0)
+        encoding = "utf-8-sig"
+        if start in (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE):
+            encoding = "utf-32"
+        elif start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+            encoding = "utf-16"
+        elif start[:2].count(0) == 1:
+            encoding = "utf-16-le" if start[0] else "utf-16-be"
+        return io.TextIOWrapper(handle, encoding, errors="replace")
+
+    def _too_long(self) -> InputError:
+        hint = "Check that it is the right file."
+        return InputError(f"it holds a value of over {LONGEST >> 20} MiB", source=str(self.path), hint=hint)
+
+
+def parse(text: str) -> Any:
+    """None if it is not JSON. NaN and Infinity, which are not JSON either, stay as text."""
+    try:
+        return _decode(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+_decode = json.JSONDecoder(parse_constant=str).decode

@@ -1,0 +1,177 @@
+"""Other programs' tool calls, put in our tools' words. The tool's name decides, whichever log holds it."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import unquote
+
+from runner.model.errors import InputError
+from runner.model.patterns import WORKSPACE, workspace_path
+from runner.rehearsal.calls import TOOLS, Call
+from runner.review.logs import apply_patch
+from runner.review.logs.model import LoggedCall, mapping, string
+
+SERVED = "mcp__rehearsal__"
+
+_NAMES = {
+    **{name.lower(): name for name in TOOLS},
+    **dict.fromkeys(("shell", "shell_command", "exec_command", "local_shell", "container.exec"), "Bash"),
+    **dict.fromkeys(("execute_bash", "run_shell_command", "bash_command"), "Bash"),
+    "read_file": "Read",
+    "write_file": "Write",
+}
+_SPELLINGS = {
+    "path": ("file_path", "file", "filePath"),
+    "command": ("cmd", "keystrokes"),
+    "old": ("old_string", "old_str", "oldString"),
+    "new": ("new_string", "new_str", "newString"),
+    "all": ("replace_all", "replaceAll"),
+    "patch": ("diff",),
+}
+_READERS = ("Read", "Glob", "Grep")
+# Tools that change no file. A subagent's own calls are logged apart from the call that starts it.
+_IDLE = re.compile(
+    "todo(write|read)|task(create|update|list|get|output)|(enter|exit)planmode|askuserquestion|skill|toolsearch|ls"
+    "|web_?(fetch|search)|bashoutput|notebookread|update_plan|view_image|list_dir|grep_files|tool_search|wait"
+    "|request_user_input|think|finish|mark_task_complete|structuredoutput"
+)
+_DRIVE = re.compile(r"[A-Za-z]:[/\\]")
+_SHELL = re.compile(r"(?:.*/)?(?:ba|z|da)?sh")
+
+
+def place(path: str, root: str | None) -> str:
+    """Relative to the workspace if it is inside, and otherwise as the log has it."""
+    if path.startswith("file://"):
+        path = re.sub("^/(?=[A-Za-z]:)", "", unquote(path.removeprefix("file://")))
+    if _DRIVE.match(path) or "/" not in path:
+        path = path.replace("\\", "/")
+    if root and is_absolute(path):
+        top, whole = root.replace("\\", "/").rstrip("/") + "/", posixpath.normpath(path) + "/"
+        if whole.startswith(top):
+            return whole[len(top) : -1]
+    return path if (inside := workspace_path(path)) is None or is_absolute(inside) else inside
+
+
+def is_absolute(path: str) -> bool:
+    return path.startswith(("/", "~/")) or bool(_DRIVE.match(path))
+
+
+def is_outside(path: str) -> bool:
+    return is_absolute(inside) if (inside := workspace_path(path)) is not None else True
+
+
+def arguments(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `given` that our tool `name` takes, under our names for them."""
+    required, optional = TOOLS[name]
+    found = {}
+    for key in (*required, *optional):
+        for spelling in (key, *_SPELLINGS.get(key, ())):
+            if given.get(spelling) is not None:
+                found[key] = given[spelling]
+                break
+    return found
+
+
+def checked(name: str, args: dict[str, Any]) -> LoggedCall:
+    """A call that is in our words already."""
+    if name not in TOOLS:
+        return LoggedCall(0, name, args, gap=None if _IDLE.fullmatch(name.lower()) else f"a tool like {name}")
+    call, harmless = LoggedCall(0, name, args, replayable=True), name in _READERS
+    try:
+        Call.of(name, args)
+    except InputError as error:
+        return call.lacking(None if harmless else f"whole arguments: {error.message}")
+    if "path" in args and is_outside(args["path"]):
+        return call.lacking(None if harmless else "a file outside the repository")
+    return call
+
+
+def translate(written: str, given: object, root: str | None, directory: str = "") -> list[LoggedCall]:
+    """`directory` is where a command starts, unless it says so itself."""
+    fields = dict(given) if isinstance(given, dict) else {} if given is None else {"input": given}
+    lower = written.removeprefix(SERVED).strip().lower()
+    if lower == "multiedit" and isinstance(fields.get("edits"), list) and fields["edits"]:
+        return [call for edit in fields["edits"] for call in translate("Edit", fields | mapping(edit), root)]
+    if lower == "apply_patch" and (text := string(fields.get("input") or fields.get("patch"))):
+        return _patch(text, root, directory)
+    if lower == "write_stdin":
+        return [LoggedCall(0, written, fields, gap="a way to type into a command" if fields.get("chars") else None)]
+    name = _NAMES.get(lower)
+    if name is None:
+        paths = {key: place(value, root) for key, value in fields.items() if key.endswith("path") and string(value)}
+        return [checked(written, fields | paths)]
+    args = arguments(name, fields)
+    if name == "Bash":
+        return _bash(args, fields, root, directory)
+    if isinstance(args.get("path"), str):
+        args["path"] = place(args["path"], root)
+    if name == "Read" and args.get("offset") == 0:
+        del args["offset"]
+    if name == "Edit" and args.get("all") is False:
+        del args["all"]
+    if name == "Edit" and args.get("old") == "" and "path" in args and "new" in args:  # Claude Code makes the file
+        name, args = "Write", {"path": args["path"], "content": args["new"]}
+    if name == "Glob" and isinstance(args.get("pattern"), str):
+        args["pattern"] = place(posixpath.join(string(fields.get("path")) or directory, args["pattern"]), root)
+        if is_outside(args["pattern"]):
+            return [LoggedCall(0, name, args)]
+    return [checked(name, args)]
+
+
+def command_line(words: Sequence[object]) -> str:
+    """The script in `bash -lc SCRIPT`, or else the words quoted."""
+    texts = [str(word) for word in words]
+    if len(texts) == 3 and _SHELL.fullmatch(texts[0]) and texts[1] in ("-c", "-lc"):
+        return texts[2]
+    return shlex.join(texts)
+
+
+def relocate(command: str, root: str | None) -> str:
+    """The command with our workspace wherever it names the repository's directory."""
+    if not root or not (root := root.rstrip("/")):
+        return command
+    for spelling in dict.fromkeys((root, root.replace(" ", "\\ "))):
+        if spelling in command:
+            command = re.sub(rf"(?<![\w./-]){re.escape(spelling)}(?![\w.-])", WORKSPACE, command)
+    return command
+
+
+def _bash(args: dict[str, Any], fields: dict[str, Any], root: str | None, directory: str) -> list[LoggedCall]:
+    args.pop("timeout", None)  # its unit differs from one program to the next; the policy's limit applies
+    command = command_line(args["command"]) if isinstance(args.get("command"), list) else args.get("command")
+    if not isinstance(command, str):
+        return [checked("Bash", args)]
+    if workdir := string(fields.get("workdir") or fields.get("working_directory")):
+        directory = place(workdir, root)
+    if found := apply_patch.in_command(command):
+        return _patch(found[1], root, posixpath.join(directory, found[0]))
+    command = relocate(command, root)
+    if directory:  # on a line of its own, so that it holds for every part of the command
+        command = f"cd {shlex.quote('./' * directory.startswith('-') + directory)}\n{command}"
+    call = checked("Bash", {**args, "command": command})
+    return [call.lacking("a command that ran in the background") if fields.get("run_in_background") else call]
+
+
+def _patch(text: str, root: str | None, directory: str) -> list[LoggedCall]:
+    def locate(path: str) -> str:
+        return place(path if is_absolute(path) else posixpath.join(directory, path), root)
+
+    paths = list(map(locate, apply_patch.paths(text)))
+    steps = None if any(map(is_outside, paths)) else apply_patch.steps(text, locate)
+    if not steps:
+        return [LoggedCall(0, "apply_patch", {"paths": paths}, gap="a patch that can be placed in the repository")]
+    return [checked(name, args) for name, args in steps]
+
+
+def served_ending(call: LoggedCall, text: str) -> LoggedCall:
+    """The result of one of our own tools, from the words in which the agent was told it."""
+    notes = re.findall(r"^\[(exit code|timed out|killed by) ?(\d*)", text[-8000:], re.MULTILINE)
+    if text.startswith("Denied: "):
+        return call.ended("denied", None, text)
+    if not notes or call.name != "Bash":
+        return call.ended(None, None, text)
+    kind, code = notes[-1]
+    status = "timeout" if kind == "timed out" else "failed"
+    return call.ended(status, int(code[:9]) if kind == "exit code" and code else None, text)
