@@ -1,0 +1,95 @@
+"""`rehearse report`."""
+
+import os
+import re
+from pathlib import Path
+
+import click
+
+from runner.cli.output import json_option, one_line, print_json, say
+from runner.model.errors import InputError
+from runner.record import directory as names
+from runner.record import store
+from runner.record.directory import RunDirectory
+
+_SUFFIXES = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".xml": "junit"}
+_OF_A_RUN = (
+    *(names.RECEIPT, names.TRANSCRIPT, names.PATCH, names.RESIDUE, names.PROMPT, names.POLICY),
+    *(names.LEDGER, names.ENV, names.GIVEN, names.LEDGERS, names.BLOBS),
+)
+
+
+@click.command()
+@click.argument("run", default="last")
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["html", "markdown", "junit"], case_sensitive=False),
+    help="Default: what the suffix of --out implies, or html.",
+)
+@click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Where to write it; - is standard output.")
+@click.option("--repo", metavar="PATH|URL", help="The repository to check the pin in, as for `verify`.")
+@click.option(
+    "--allowed-signers", type=click.Path(path_type=Path), metavar="FILE", help="Check the signature against this file."
+)
+@json_option
+def report_command(
+    run: str, kind: str | None, out: Path | None, repo: str | None, allowed_signers: Path | None, as_json: bool
+) -> None:
+    """Verify a run and write it up: a page, Markdown for a pull request, or JUnit XML.
+
+    Without --out, a page goes to a file whose path is printed, and the others to standard output.
+    It exits 0 if the report was written, whatever that says.
+    """
+    from runner.review.report import html, junit, markdown
+    from runner.review.report.reading import read_run
+    from runner.review.report.verdict import judge
+    from runner.review.verify import verify
+
+    kind = kind or _format_of(out)
+    directory = store.find(run)
+    if out:
+        _check_target(out, directory)
+    reading = read_run(directory)
+    verification = verify(directory.path, repo, allowed_signers)
+    text = {"html": html.render, "markdown": markdown.render, "junit": junit.render}[kind](reading, verification)
+    if out is None and kind == "html":
+        out = store.folder("reports") / f"{re.sub('[^A-Za-z0-9]+', '-', reading.name)}.html"
+    path = _write(out, text) if out and str(out) != "-" else None
+    verdict = judge(reading, verification)
+    if as_json:
+        summary = {"headline": verdict.headline, "verified": verdict.verified, "leaf": verification.leaf}
+        print_json({"run": reading.name, "format": kind, **summary, "path": path, "text": None if path else text})
+    elif path:
+        say(one_line(f"{verdict.headline}: run {reading.name}, {verification.leaf}"), err=True)
+        say(path)
+    else:
+        click.echo(text.encode(), nl=False)
+
+
+def _format_of(out: Path | None) -> str:
+    if out is None or str(out) == "-":
+        return "html"
+    if out.suffix.lower() not in _SUFFIXES:
+        hint = "End its name in .html, .md or .xml, or give --format."
+        raise InputError(f"cannot tell which format {out} should have", hint=hint)
+    return _SUFFIXES[out.suffix.lower()]
+
+
+def _check_target(out: Path, directory: RunDirectory) -> None:
+    """A report may go into the run directory, but not over its evidence, nor through a link that came with it."""
+    root, target = Path(os.path.realpath(directory.path)), Path(os.path.realpath(out))
+    own = target.is_relative_to(root) and target != root and target.relative_to(root).parts[0] in _OF_A_RUN
+    above = (out.absolute(), *out.absolute().parents)
+    planted = any(os.path.islink(path) and Path(os.path.realpath(path.parent)).is_relative_to(root) for path in above)
+    if own or planted:
+        raise InputError(f"{out} is one of the run's own files", hint="Give --out another name.")
+
+
+def _write(out: Path, text: str) -> str:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_bytes(text.encode())
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}", hint="Give --out another file.") from None
+    return str(out.absolute())
