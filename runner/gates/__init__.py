@@ -1,0 +1,1 @@
+"""Merge gates, and the commands that keep the files which they check."""
