@@ -177,8 +177,9 @@ class Differ:
             size = os.fstat(handle.fileno()).st_size
         if size > min(_LARGEST_BLOB, self._bytes):
             return None
-        self._bytes -= size
-        return self._directory.blob(version.sha256)
+        data = self._directory.blob(version.sha256)
+        self._bytes -= size + 20 * data.count(b"\n")  # short lines cost more than their bytes
+        return data
 
     def _rows(self, old: list[str], new: list[str]) -> Iterator[Row]:
         # difflib is quadratic or worse, so it gets only the middle, and only while that is affordable.

@@ -103,6 +103,8 @@ def _environment() -> jinja2.Environment:
     environment.filters.update(
         counted=text.count,
         some=text.some,
+        tallied=text.tallied,
+        sentence=text.sentence,
         whole=lambda value: escape(text.visible(value)),  # for text that has been bounded already
         relative=lambda path: "./" + quote(path, errors="replace"),
     )

@@ -84,10 +84,12 @@ def _cases(run: Reading, verification: Verification | None) -> Iterator[Case]:
             name, output = f"{entry.step}: {entry.label} {entry.title}", "\n".join(text for _, text in entry.blocks)
             message = "; ".join([entry.status, *entry.alerts, *entry.facts[:1]])
             yield claim(name, entry.tone == "good", message, output, "steps", entry.seconds)
+    if receipt.mode == "script" and run.timeline.omitted:
+        yield Case("later steps", "skipped", "they were cut from this report", group="rehearse.steps")
     for entry in run.timeline.proofs:
         message, output = "; ".join([entry.status, *entry.alerts]), "\n".join(text for _, text in entry.blocks)
         yield claim(entry.title, entry.tone == "good", message, output, "proof", entry.seconds)
     for command in run.start.prove[len(receipt.proofs) :][:50]:
-        yield Case(command, "skipped", "it did not run", group="rehearse.proof")
+        yield Case(command, "skipped", "no result is recorded", group="rehearse.proof")
     left = [*(f"{item.kind}: {item.detail}" for item in run.residue.leftover), *run.residue.unknown]
     yield claim("residue", run.residue.status == "clean", run.residue.status, "\n".join(left), "run")

@@ -9,7 +9,7 @@ from runner.record.receipt import Receipt
 from runner.review.leaves import Verification
 from runner.review.report.diffs import FileDiff
 from runner.review.report.reading import Reading, read_run
-from runner.review.report.text import count, excerpt, short, some, visible
+from runner.review.report.text import count, excerpt, short, some, tallied, visible
 from runner.review.report.verdict import judge
 
 MOST_BYTES = 60_000  # GitHub takes 65,536 characters, and a caller may add some words
@@ -67,12 +67,15 @@ def _blocks(run: Reading, verification: Verification | None) -> Iterator[str]:
     if verification:
         state = "Verified" if verdict.verified else "Not verified"
         yield f"**{state}** ({code(verification.leaf)}): {escape(verification.why)}"
+        if verification.signer:
+            yield f"Signed by {code(verification.signer)}."
         if unchecked := [check.name for check in verification.checks if check.status == "unchecked"]:
             yield f"Not checked: {escape(some(unchecked, 10))}."
     else:
         yield "**Not verified.** This is what the run's files say; `rehearse verify` checks them."
     yield _list("Look at", [escape(concern.text, 400) for concern in verdict.concerns], 20)
     if receipt:
+        yield "" if verdict.sound else "**All that follows is only what the record claims.**"
         yield _list("The run", list(_facts(run, receipt)), 20)
         yield from _proof(run, receipt)
         denials = [
@@ -108,7 +111,7 @@ def _facts(run: Reading, receipt: Receipt) -> Iterator[str]:
         yield escape(f"The {host.role} host ({host.kind}): {protections}", 300)
     if receipt.network.admitted:
         yield f"Network admitted: {escape(some(receipt.network.admitted))}"
-    yield f"Steps: {escape(some([f'{n:,} {status}' for status, n in receipt.transcript.statuses.items()])) or 'none'}"
+    yield f"Steps: {escape(tallied(receipt.transcript.statuses))}"
     yield f"Residue: {receipt.residue.status}"
     yield f"Transcript head: {code(receipt.transcript.head or 'none')}"
 
@@ -117,7 +120,7 @@ def _proof(run: Reading, receipt: Receipt) -> Iterator[str]:
     results = [
         f"{code(each.command)}: {'passed' if each.status == 'ok' else escape(each.status)}" for each in receipt.proofs
     ]
-    results += [f"{code(command)}: did not run" for command in run.start.prove[len(results) :]]
+    results += [f"{code(command)}: no result" for command in run.start.prove[len(results) :]]
     yield _list("Proof", results or ["The ledger has no proving command."], 10)
     for entry in run.timeline.proofs[:10]:
         if output := "\n".join(text for _, text in entry.blocks):

@@ -9,6 +9,7 @@ import hashlib
 import io
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from pydantic import BaseModel
@@ -26,7 +27,7 @@ from runner.review.report.text import duration, excerpt, short
 from runner.review.report.timeline import MALFORMED, Timeline
 
 _DIFF_ROOM = 1_200_000  # characters, with 100 for each row
-_LARGEST_PATCH = 64 << 20
+_LARGEST_PATCH = 32 << 20
 _LARGEST_DOCUMENT = 16 << 20
 _DOCUMENTS = {"prompt": names.PROMPT, "policy": names.POLICY, "ledger": names.LEDGER, "given": names.GIVEN}
 
@@ -154,8 +155,8 @@ def _compare_receipt(directory: RunDirectory, run: Reading) -> Receipt | None:
         run.damage.append(f"{names.RECEIPT} is unreadable: {short(error.message.removeprefix(f'{error.source}: '))}")
         return None
     if run.receipt and not run.damage:
-        compared = ("id", "bundle", "transcript", "hosts", "proofs", "verdict", "violations", "outcomes", "exit_code")
-        if differing := [key for key in compared if getattr(stored, key) != getattr(run.receipt, key)]:
+        compared = ("id", "transcript.head", "verdict", "outcomes", "exit_code")  # `verify` compares the rest
+        if differing := [key for key in compared if attrgetter(key)(stored) != attrgetter(key)(run.receipt)]:
             run.damage.append(f"{names.RECEIPT} disagrees with the transcript about: {', '.join(differing)}.")
     return stored
 

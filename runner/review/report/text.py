@@ -37,6 +37,14 @@ def some(items: list[str], most: int = 5) -> str:
     return ", ".join(short(item, 200) for item in items[:most]) + rest
 
 
+def sentence(text: str) -> str:
+    return short(text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")) if text else ""
+
+
+def tallied(counts: dict[str, int]) -> str:
+    return some([f"{number:,} {name}" for name, number in counts.items()]) or "none"
+
+
 def duration(milliseconds: float) -> str:
     if milliseconds < 1000:
         return f"{milliseconds:.0f} ms"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from runner.record.receipt import Receipt
 from runner.review.leaves import Verification
 from runner.review.report.reading import Reading
-from runner.review.report.text import count, short, some
+from runner.review.report.text import count, sentence, short, some
 
 _OUTCOMES = {
     "interrupted": ("Interrupted", "A signal ended the run."),
@@ -37,13 +37,16 @@ class Verdict:
 
 
 def judge(run: Reading, verification: Verification | None) -> Verdict:
-    failed = [check for check in verification.checks if check.status == "failed"] if verification else []
-    verified = bool(verification and verification.leaf.startswith("A_") and not failed and not run.damage)
+    checks = verification.checks if verification else []
+    failed = [check for check in checks if check.status == "failed"]
+    verified = bool(verification and verification.passed and not run.damage and not run.unfinished)
     concerns = [Concern("bad", text, "verification") for text in run.damage]
     concerns += [Concern("bad", f"Check failed: {each.name}: {short(each.detail)}", "verification") for each in failed]
     concerns += [Concern("warn", text, "timeline") for text in run.notes]
     if run.receipt:
         concerns += _concerns(run.receipt)
+    warnings = [check.detail for check in checks if check.status == "warning"]
+    concerns += [Concern("warn", sentence(text), "verification") for text in warnings[:10]]
     headline, reason, tone = _claim(run.receipt)
     if run.damage:
         headline, reason, tone = "Damaged", "The run's files are altered or incomplete. Do not rely on them.", "bad"

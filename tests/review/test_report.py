@@ -1,0 +1,399 @@
+"""Reports of runs that are written line by line, so that any field can hold anything. The page is in Chromium."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from copy import deepcopy
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from playwright.sync_api import expect, sync_playwright
+
+from runner.model.files import REGULAR, sha256
+from runner.record.directory import RunDirectory
+from runner.record.lines import Writer
+from runner.record.results import Change, Result, Version, Violation
+from runner.record.summary import patch_of, read_tally, write_summary
+from runner.review.leaves import Check, Verification
+from runner.review.report import html, junit, markdown, timeline
+from runner.review.report.html import IndexRow, html_index, html_report
+from runner.review.report.junit import junit_report
+from runner.review.report.markdown import markdown_report
+from runner.review.report.reading import read_run
+from runner.review.report.verdict import judge
+from tests.support import FIX, ROOT, rehearse, snapshot, start, transcript, unavailable, wait_for
+
+HOSTILE = "\"'></script></pre></title><!--<img id=x src=x onerror=window.hit=1>{{7*7}}`|[a](b)@me]]>\x1b\u202e\udc80"
+VERIFIED = Verification(
+    leaf="A_replay_audit", why="All holds.", next="Review it.", checks=[Check("chain", "passed", "")]
+)
+GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+def step(number, command, result=None, reason=None):
+    result = result or Result(status="denied" if reason else "ok", stderr=reason or "")
+    decision = {"allowed": not reason, "rule": None if reason else "Bash", "reason": reason}
+    fields = {"step": number, "name": "Bash", "args": {"command": command}, "decision": decision}
+    return [("intent", fields), ("tool", {**fields, "result": result.to_json()})]
+
+
+def change(directory, path, before, after):
+    sides = (None if data is None else Version(REGULAR, directory.store_blob(data)) for data in (before, after))
+    return Change(path, *sides)
+
+
+def lines_of(directory, text="plain", steps=()):
+    """A line of each type, with `text` in every field that is free."""
+    data = text.encode("utf-8", "surrogateescape")
+    hashes = {f"{role}_sha256": directory.write(name, data) for role, name in DOCUMENTS.items()}
+    sources = [{"role": text, "name": text, "origin": text}]
+    bundle = {"git_sha": text, "base_sha256": text, "policy_dialect": text, "sources": sources, "env": {text: text}}
+    names = dict.fromkeys(("id", "mode", "version", "task", "repository"), text)
+    host = dict.fromkeys(("role", "kind", "name", "image", "image_digest"), text)
+    host |= {"enforced": [text], "waived": [], "declared": [], "toolchain": [text], "limits": {text: text}, "env": {}}
+    fixed = change(directory, text.replace("/", "_"), b"keep\nold\n", b"keep\nnew " + data + b"\n")
+    output = Result(status="ok", exit_code=0, stdout=text, stderr=text).to_json()
+    refusal = {"allowed": False, "reason": text}
+    network = dict.fromkeys(("role", "phase", "method", "host"), text) | {"port": 1, "addresses": [text]}
+    found = [{"host": text, "kind": text, "detail": text}]
+    return [
+        ("start", {**names, "format": 1, "bundle": bundle | hashes, "prove": [text], "notices": [text]}),
+        ("host", host),
+        ("agent", {"name": text, "version": text, "model": text}),
+        ("setup", {"role": text, "command": text, "result": output}),
+        ("message", {"role": text, "text": f"{text}\n{text}"}),
+        ("network", {**network, "decision": refusal}),
+        *step(1, f"fix {text}", Result(status="ok", stdout=text, changed=(fixed,), strays=(text,))),
+        *step(2, f"push {text}", reason=text),
+        *step(
+            3, text, Result(status="failed", exit_code=1, stderr=f"Needle {text}", violations=(Violation(text, text),))
+        ),
+        *steps,
+        ("check", {"rule": text, "status": "warning", "detail": text}),
+        ("proof", {"role": text, "command": text, "touched": [text], "rewritten": [text], "result": output}),
+        ("residue", {"role": text, "found": found, "leftover": [], "unknown": []}),
+    ]
+
+
+DOCUMENTS = {"prompt": "prompt.md", "policy": "policy.json", "ledger": "ledger.json"}
+
+
+def chain(directory, lines):
+    (directory.path / "transcript.jsonl").unlink(missing_ok=True)
+    writer = Writer(directory.path / "transcript.jsonl")
+    for kind, fields in lines:
+        writer.append(kind, fields)
+    writer.close()
+
+
+def finish(directory, lines):
+    chain(directory, lines)
+    patch = patch_of(directory, read_tally(directory)[0])
+    chain(directory, [*lines, ("end", {"patch_sha256": sha256(patch)})])
+    tally, reader = read_tally(directory)
+    write_summary(directory, tally, reader.head, patch)
+    return directory
+
+
+@pytest.fixture
+def empty(tmp_path):
+    (tmp_path / "run/blobs").mkdir(parents=True)
+    return RunDirectory(tmp_path / "run")
+
+
+@pytest.fixture
+def run(empty):
+    return finish(empty, lines_of(empty))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        unavailable("chromium is not installed")
+    quiet = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=quiet)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Open a page. The test fails if it asks for anything else, breaks its own policy, or raises."""
+    context, faults, path = browser.new_context(offline=True), [], tmp_path / "page.html"
+
+    def open_page(text):
+        path.write_bytes(text.encode())
+        page = context.new_page()
+        page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
+        page.on("console", lambda message: faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.goto(path.as_uri())
+        page.faults = faults
+        return page
+
+    yield open_page
+    context.close()
+    assert faults == []
+
+
+def test_hostile_text_in_every_field_stays_text(empty, show):
+    run = finish(empty, lines_of(empty, HOSTILE))
+    told = Verification(leaf="A_replay_audit", why=HOSTILE, next=HOSTILE, checks=[Check(HOSTILE, "unchecked", HOSTILE)])
+    page = show(html_report(run, told))
+    page.click("#expand")
+    expect(page.locator("#entries .file")).to_have_count(1)
+    assert page.evaluate("[window.hit, document.images.length, document.scripts.length]") == [None, 0, 2]
+    spelt = HOSTILE.replace("\x1b\u202e\udc80", r"\x1b\u202e")
+    for section in ("diff", "proof", "denials", "timeline", "hosts", "residue", "bundle", "verification", "standing"):
+        assert spelt in page.text_content(f"#{section}"), section
+    assert "\u202e" not in page.content()
+    assert all(
+        link.startswith("#") for link in page.eval_on_selector_all("a", "a => a.map(a => a.getAttribute('href'))")
+    )
+
+    rendered = GFM.render(markdown_report(run, told))
+    allowed = {"h2", "h3", "p", "ul", "li", "strong", "code", "pre", "details", "summary"}
+    assert set(re.findall(r"<([^/\s>]+)", rendered)) <= allowed
+    assert ElementTree.fromstring(junit_report(run, told)).get("name").startswith("rehearse \"'></script>")
+
+
+def test_the_policy_stops_a_script_that_got_in(run, show):
+    page = show(html_report(run).replace("<footer>", "<script>window.hit = 1</script><footer>"))
+    assert page.evaluate("window.hit") is None
+    assert "Content Security Policy" in page.faults.pop()
+
+
+def test_search_and_filters(run, show):
+    page = show(html_report(run))
+    titles = page.locator(".entry .title")
+    for name, expected in {"Changes": ["fix plain"], "Denied": ["plain plain:1", "push plain"]}.items():
+        page.click(f"#filters [value={name}]")
+        expect(titles).to_have_text(expected)
+    page.fill("#search", "PUSH")
+    expect(titles).to_have_text(["push plain"])
+    page.click("#filters [value=All]")
+    for query, number in {"needle": "3", "new plain": "1"}.items():  # in output, and in a diff
+        page.fill("#search", query)
+        expect(page.locator(".entry[open] .number")).to_have_text([number])
+    page.fill("#search", "(.*")
+    expect(page.locator("#entries")).to_have_text("Nothing matches.")
+    page.click("#diff >> text=step 1")
+    expect(page.locator(".entry[open] .rows .add")).to_have_text("new plain")
+
+
+def test_the_keyboard(run, show):
+    page = show(html_report(run))
+    page.keyboard.type("/")
+    page.keyboard.type("bash")
+    for key in ("Enter", "j", "j", "k"):
+        page.keyboard.press(key)
+    expect(page.locator(":focus .title")).to_have_text("push plain")
+    page.keyboard.press("Enter")
+    expect(page.locator(".entry:not([open]) .title")).to_have_text(["push plain"])
+
+
+def test_the_theme_follows_the_system_until_it_is_chosen(run, show):
+    page = show(html_report(run))
+    light, dark, body = "rgb(246, 247, 249)", "rgb(14, 17, 22)", page.locator("body")
+    expect(body).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    page.click("#theme")
+    expect(body).to_have_css("background-color", light)
+
+
+def test_nothing_overflows_a_phone(empty, show):
+    page = show(html_report(finish(empty, lines_of(empty, "w" * 200)), VERIFIED))
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.click("#expand")
+    expect(page.locator("#entries .file")).to_have_count(1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_ten_thousand_steps_make_a_small_document(empty, show):
+    results = ((n, Result(status="ok", stdout=f"{'output ' * 300}end-{n}.")) for n in range(4, 10_001))
+    run = finish(empty, lines_of(empty, steps=[line for n, result in results for line in step(n, f"job {n}", result)]))
+    text = html_report(run)
+    assert len(text) < 12_000_000
+    page = show(text)
+    page.click("#next")
+    expect(page.locator("#shown")).to_have_text("101\u2013200 of 10,007 entries")
+    page.click("#expand")
+    expect(page.locator(".entry .body")).to_have_count(100)
+    assert page.evaluate("document.querySelectorAll('*').length") < 2500
+    page.fill("#search", "end-9999.")
+    expect(page.locator(".entry .title")).to_have_text(["job 9999"])
+    expect(page.locator(".entry pre")).to_contain_text("characters cut")
+    page.evaluate("location.hash = '#step-5000'")
+    expect(page.locator(".entry[open] .title")).to_have_text(["job 5000"])
+
+
+def test_a_full_timeline_keeps_what_went_wrong_and_says_what_it_cut(empty, monkeypatch):
+    monkeypatch.setattr(timeline, "MOST_ENTRIES", 10)
+    steps = [line for n in range(4, 40) for line in step(n, f"job {n}", reason="no" if n == 39 else None)]
+    text = html_report(finish(empty, lines_of(empty, steps=steps)))
+    assert "job 39" in text and "job 38" not in text and "33 later lines" in text
+
+
+def test_a_huge_patch_is_cut_and_counted(empty):
+    changes = tuple(change(empty, f"f{n:03}", None, (b"%d" % n * 30 + b"\n") * 500) for n in range(320))
+    run = finish(empty, lines_of(empty, steps=step(4, "generate", Result(status="ok", changed=changes))))
+    page, packet = html_report(run), markdown_report(run)
+    assert len(page) < 2_500_000 and "21 more files cut" in page and "more lines cut" in page and "+500" in page
+    assert len(packet.encode()) <= markdown.MOST_BYTES and "cut to fit" in packet and "and 271 more" in packet
+
+
+def test_the_index_links_only_to_files(show):
+    page = show(html_index(HOSTILE, [HOSTILE], [IndexRow(HOSTILE, HOSTILE, "bad", [HOSTILE], "javascript:a b")]))
+    assert page.get_attribute("tbody a", "href") == "./javascript%3Aa%20b"
+    assert page.evaluate("document.images.length") == 0
+
+
+def test_only_a_verified_run_is_green(run, show):
+    failed = Verification(leaf="D_orphan_scratch", why="", next="", checks=[Check("signature", "failed", "")])
+    unpinned = Verification(leaf="D_orphan_scratch", why="", next="", checks=[Check("pin", "unchecked", "")])
+    for verification, tone in ((VERIFIED, "good"), (None, "plain"), (unpinned, "warn"), (failed, "bad")):
+        page = show(html_report(run, verification))
+        assert page.get_attribute("#verdict", "class") == tone
+        assert bool(page.locator(".good:not(#entries *)").count()) == (tone == "good")
+        assert ("✅" in markdown_report(run, verification)) == (tone == "good")
+
+
+def edit(name, old, new):
+    return lambda path: (path / name).write_bytes((path / name).read_bytes().replace(old, new))
+
+
+def link_out(name):
+    def apply(path):
+        (path.parent / "outside").write_text("kept-at-home")
+        (path / name).unlink()
+        (path / name).symlink_to(path.parent / "outside")
+
+    return apply
+
+
+DAMAGE = {
+    "line edited": edit("transcript.jsonl", b"push", b"pull"),
+    "last line edited": edit("transcript.jsonl", b'"type":"end"', b'"type":"end","more":1'),
+    "receipt edited": edit("receipt.json", b'"verdict": "proven"', b'"verdict": "failed"'),
+    "receipt not json": edit("receipt.json", b"{", b"["),
+    "patch swapped": edit("patch.diff", b"+new", b"+bad"),
+    "prompt swapped": edit("prompt.md", b"plain", b"other"),
+    "blob swapped": edit("blobs/" + sha256(b"keep\nold\n"), b"old", b"odd"),
+    "no transcript": lambda path: (path / "transcript.jsonl").unlink(),
+    "empty transcript": lambda path: (path / "transcript.jsonl").write_text(""),
+    **{f"{name} leads out": link_out(name) for name in ("patch.diff", "prompt.md", "transcript.jsonl")},
+}
+
+
+@pytest.mark.parametrize("how", DAMAGE)
+def test_a_damaged_run_is_not_green_whatever_verification_says(run, how):
+    DAMAGE[how](run.path)
+    page, packet = html_report(run, VERIFIED), markdown_report(run, VERIFIED)
+    assert '<div id="verdict" class="bad">' in page and "Not verified" in page and "tile good" not in page
+    assert packet.startswith("## ❌ Damaged")
+    assert ElementTree.fromstring(junit_report(run, VERIFIED)).get("errors") == "1"
+    done = rehearse("report", run.path, "--out", "-")
+    assert done.returncode == 0 and "<h2>Damaged</h2>" in done.stdout, done.stderr
+    assert "kept-at-home" not in page + packet + done.stdout
+
+
+def test_a_crashed_run_shows_its_work_and_the_call_in_flight(empty, show):
+    chain(empty, lines_of(empty)[:9])
+    with open(empty.path / "transcript.jsonl", "ab") as handle:
+        handle.write(b'{"seq":9,')
+    page = show(html_report(empty))
+    expect(page.locator("#verdict.bad h2")).to_have_text("Unfinished")
+    expect(page.locator("#diff .add")).to_have_text("new plain")
+    expect(page.locator(".entry").last).to_contain_text("push plainunfinished")
+    expect(page.locator("#proof")).to_contain_text("no result")
+
+
+def places(value, path=()):
+    for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+        yield (*path, key)
+        if isinstance(child, dict | list):
+            yield from places(child, (*path, key))
+
+
+@pytest.mark.parametrize("wrong", [None, -1, 1e999, "\udc80\0", [[]], ["a"], {"a": 1}], ids=ascii)
+def test_no_field_of_the_wrong_type_raises(run, wrong):
+    more = [("stop", {"text": "a"}), ("error", {"outcome": "interrupted", "signal": 2, "message": "a"})]
+    lines = json.loads(json.dumps([*lines_of(run), *more]))
+    lines = [line for line in lines if line[0] != "intent"]
+    lines[0][1]["ts"] = "2026-01-01T00:00:00Z"
+    for index, (_, fields) in enumerate(lines):
+        for *above, last in places(fields):
+            altered = deepcopy(lines)
+            target = altered[index][1]
+            for key in above:
+                target = target[key]
+            target[last] = wrong
+            chain(run, altered)
+            reading = read_run(run)
+            assert judge(reading, VERIFIED).tone == "bad"
+            for renderer in (html, markdown, junit):
+                assert renderer.render(reading, None).encode()
+
+
+def test_the_command_on_real_runs(project, tmp_path):
+    assert rehearse("run", "--ledger", "ledger.yaml", "-c", FIX, "--out", tmp_path / "run", cwd=project).returncode == 0
+    before = snapshot(tmp_path / "run")
+    with open(rehearse("report", cwd=project).stdout.strip()) as page:
+        assert '<div id="verdict" class="good">' in page.read()
+    packet = rehearse("report", "--format", "Markdown", cwd=project).stdout
+    assert packet.startswith("## ✅ Proven: Make add add") and "+    return a + b" in packet
+    told = json.loads(rehearse("report", "--repo", project, "--out", tmp_path / "new/é r.XML", "--json").stdout)
+    assert (told["format"], told["leaf"], told["verified"]) == ("junit", "A_replay_audit", True)
+    assert ElementTree.parse(told["path"]).getroot().get("failures") == "0"
+    assert snapshot(tmp_path / "run") == before
+
+    assert rehearse("run", "--ledger", "ledger.yaml", "-c", "true", cwd=project).returncode == 1
+    cases = ElementTree.fromstring(rehearse("report", "--format", "junit", cwd=project).stdout)
+    assert [case.get("name") for case in cases.findall(".//failure/..")] == ["verdict", "python -m pytest -q tests"]
+
+
+def test_a_killed_run_before_and_after_it_is_reaped(project, tmp_path):
+    out = tmp_path / "run"
+    process = start("run", "--ledger", "ledger.yaml", "-c", FIX, "-c", "sleep 600", "--out", out, cwd=project)
+    wait_for(lambda: len(transcript(out, "intent")) == 2)
+    process.kill()
+    process.communicate()
+    packets = [rehearse("report", out, "--format", "markdown").stdout]
+    rehearse("reap")
+    packets.append(rehearse("report", out, "--format", "markdown").stdout)
+    assert packets[0].startswith("## ❌ Unfinished") and packets[1].startswith("## ❌ Controller crashed")
+    assert all("+    return a + b" in packet and "no result" in packet for packet in packets)
+
+
+def test_a_verifications_warnings_and_signer_come_first(run):
+    checks = [Check("network", "warning", "it could reach the network")]
+    told = Verification("A_replay_audit", "", "", checks, signer="dev@example.com")
+    for top in (html_report(run, told).partition('<section id="diff">')[0], markdown_report(run, told)):
+        assert "It could reach the network." in top and "dev@example.com" in top
+
+
+def test_bad_arguments_get_an_error_and_lose_nothing(run, tmp_path):
+    (run.path / "report.html").symlink_to(tmp_path / "mine")
+    (tmp_path / "mine").write_text("mine")
+    before = snapshot(tmp_path)
+    for args, message in (
+        ([tmp_path], "neither a transcript nor a receipt"),
+        ([run.path, "--out", tmp_path / "r.pdf"], "cannot tell which format"),
+        ([run.path, "--out", run.path / "prompt.md"], "one of the run's own files"),
+        ([run.path, "--out", run.path / "report.html"], "one of the run's own files"),
+        ([run.path, "--out", tmp_path / "mine/r.md"], "cannot write"),
+    ):
+        done = rehearse("report", *args)
+        assert done.returncode == 2 and message in done.stderr, done.stderr
+    assert snapshot(tmp_path) == before
+
+
+def test_the_wheel_has_the_pages_files(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    wanted = {str(path.relative_to(ROOT)) for path in (ROOT / "runner/review/report/page").iterdir()}
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert wanted <= set(wheel.namelist())
