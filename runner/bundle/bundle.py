@@ -46,7 +46,7 @@ class Bundle:
         self.repository = repository.name
         self.root = repository.root
         self.private_paths = repository.private_paths
-        self.sha = sha
+        self.sha, self.tarball = sha, repository.tarball
 
         self.ledger_documents = tuple(map(read_input, request.ledgers)) or tuple(self._defaults(*LEDGER_NAMES))
         self.policy = self._policy(request.policy)
@@ -85,6 +85,10 @@ class Bundle:
         if self._given_patch is None:
             self._given_patch = build_patch(self._given_changes)
         return self._given_patch or None
+
+    @property
+    def given_changes(self) -> dict[str, tuple[File | None, File | None]]:
+        return dict(self._given_changes)
 
     @property
     def given_paths(self) -> list[str]:

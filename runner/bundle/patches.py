@@ -59,7 +59,7 @@ def build_patch(changes: Mapping[str, tuple[File | None, File | None]]) -> bytes
         return b""
     sides = [{path: file for path, pair in changes.items() if (file := pair[side])} for side in (0, 1)]
     with _scratch() as repo:
-        _store(repo, before=sides[0], after=sides[1])
+        store_trees(repo, before=sides[0], after=sides[1])
         options = ("--patch", "--binary", "--full-index", "--no-renames")
         return git(repo, "diff-tree", *options, "refs/before", "refs/after", env=UNCONFIGURED)
 
@@ -86,7 +86,7 @@ def _scratch() -> Iterator[Path]:
         yield repo
 
 
-def _store(repo: Path, **trees: Mapping[str, File]) -> None:
+def store_trees(repo: Path, **trees: Mapping[str, File]) -> None:
     """Commit each tree as refs/NAME."""
     parts = []
     for name, files in trees.items():
@@ -115,7 +115,7 @@ def _moves(repo: Path, patch: PatchText) -> list[tuple[str, str]]:
 
 
 def _apply(repo: Path, patch: PatchText, files: Mapping[str, File]) -> dict[str, File]:
-    _store(repo, before=files)
+    store_trees(repo, before=files)
     git(repo, "read-tree", "refs/before", env=UNCONFIGURED)
     git(repo, "apply", "--cached", *patch.options, stdin=patch.data, env=UNCONFIGURED)
     listed = []

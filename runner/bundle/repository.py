@@ -26,6 +26,7 @@ class Repository:
     private_paths: tuple[Path, ...] = ()  # every directory known to hold its files or objects
     subdirectory: str = ""  # where in the working tree the user pointed
     temporary: bool = False
+    tarball: str | None = None  # its hash, where that is the pin and the commit is only a stand-in
 
     def close(self) -> None:
         if self.temporary:
@@ -49,6 +50,8 @@ def open_repository(location: str | Path, revision: str) -> tuple[Repository, st
         raise InputError(f"{revision!r} is not a revision", hint="Give --sha a commit, a branch or a tag.")
     if _URL.match(location) or (_SCP.match(location) and not os.path.exists(location)):
         return _fetch(location, revision)
+    if os.path.isfile(os.path.expanduser(location)):
+        return _unpack(Path(location).expanduser().resolve(), revision)
     repository = _local(location)
     if sha := resolve(repository.directory, revision):
         return repository, sha
@@ -144,6 +147,20 @@ def _unknown_revision(repository: Repository, revision: str) -> InputError:
     elif not revision.startswith("origin/") and resolve(directory, f"origin/{revision}"):
         hint = f"Did you mean 'origin/{revision}'?"
     return InputError(message, source=repository.name, hint=hint)
+
+
+def _unpack(path: Path, revision: str) -> tuple[Repository, str]:
+    from runner.bundle.tarball import import_tarball
+
+    directory = Path(tempfile.mkdtemp(prefix="rehearse-pin-")).resolve()
+    try:
+        git(directory, "init", "--quiet", "--bare", "--template=")
+        digest = import_tarball(path, revision, directory)
+        sha = _line(git(directory, "rev-parse", "refs/pin"))
+    except BaseException:
+        shutil.rmtree(directory, ignore_errors=True)
+        raise
+    return Repository(str(path), directory, None, (directory,), temporary=True, tarball=digest), sha
 
 
 def _fetch(url: str, revision: str) -> tuple[Repository, str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 from runner.cli.live import Live
 from runner.cli.output import print_json, report, say
@@ -9,14 +10,26 @@ from runner.cli.summary import print_summary
 from runner.model.errors import RehearseError
 from runner.record.directory import RunDirectory
 from runner.record.receipt import Receipt
+from runner.record.signing import sign_receipt
 from runner.rehearsal.agent import Agent
 from runner.rehearsal.lifecycle import Run
 from runner.rehearsal.options import Options
 
 
-def conduct(options: Options, agent: Agent, *, as_json: bool = False) -> Receipt:
-    """An error that left a receipt is told with it. One that left none, or is a bug, is raised."""
-    live = Live(quiet=as_json)
+def conduct(options: Options, agent: Agent, *, as_json: bool = False, key: Path | None = None) -> Receipt:
+    """Perform it, sign it if there is a key, and print the summary."""
+    receipt, directory = perform(options, agent, quiet=as_json)
+    try:
+        if key:
+            sign_receipt(directory, key)
+    finally:
+        _tell(receipt, directory, as_json)
+    return receipt
+
+
+def perform(options: Options, agent: Agent, *, quiet: bool) -> tuple[Receipt, RunDirectory]:
+    """An error that left a receipt is printed. One that left none, or is a bug, is raised."""
+    live = Live(quiet=quiet)
     run = Run(options, agent, live)
     try:
         with run:
@@ -27,13 +40,12 @@ def conduct(options: Options, agent: Agent, *, as_json: bool = False) -> Receipt
             raise
         if isinstance(error, RehearseError):
             live.clear()
-            report(error)
+            with contextlib.suppress(OSError):
+                report(error)
     finally:
         live.clear()
-        if run.receipt:
-            _tell(run.receipt, run.directory, as_json)
     assert run.receipt
-    return run.receipt
+    return run.receipt, run.directory
 
 
 def _tell(receipt: Receipt, directory: RunDirectory, as_json: bool) -> None:

@@ -24,6 +24,10 @@ _OPTIONS = (
 )
 _FIELDS = ("host", "image", "ssh_config", "timeout", "waive", "use_cache", "out")
 
+servers_option = click.option(
+    "--allow-network", "servers", multiple=True, metavar="ENTRY", help="Admit this entry of a stored run's policy."
+)
+
 
 def host_options(command: Callable[..., R]) -> Callable[..., R]:
     """Add the options, and pass their values to the command, with any `request`, as one `options`."""

@@ -1,12 +1,15 @@
 """`rehearse run`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
+from runner.bundle.request import Request
 from runner.cli.agent_options import agent_options, script_options
-from runner.cli.host_options import run_options
+from runner.cli.host_options import run_options, servers_option
 from runner.cli.output import json_option
+from runner.model.errors import InputError
 from runner.rehearsal.options import Options
 
 if TYPE_CHECKING:
@@ -18,8 +21,23 @@ if TYPE_CHECKING:
 @run_options
 @script_options
 @agent_options
+@click.option("--from", "origin", metavar="RUN", help="Use that run's bundle, and replay its steps first.")
+@click.option("--step", type=int, metavar="N", help="With --from: replay only up to this step.")
+@servers_option
+@click.option(
+    "--sign", is_flag=False, flag_value="", metavar="[KEY]", help="Sign the receipt, as `rehearse sign` does."
+)
 @json_option
-def run_command(options: Options, script: "Script", agent: "Agent | None", as_json: bool) -> int:
+def run_command(
+    options: Options,
+    script: "Script",
+    agent: "Agent | None",
+    origin: str | None,
+    step: int | None,
+    servers: tuple[str, ...],
+    sign: str | None,
+    as_json: bool,
+) -> int:
     """Run a draft on a disposable host, prove it on a fresh one, and write a receipt.
 
     With no draft, it runs the proof on the base. An agent starts after any patch, steps and commands.
@@ -31,9 +49,29 @@ def run_command(options: Options, script: "Script", agent: "Agent | None", as_js
       rehearse run --agent claude --prompt prompt.md -- --model opus
     """
     from runner.cli.conduct import conduct
+    from runner.record.signing import find_key
 
-    if agent is None:
-        return conduct(options, script, as_json=as_json).exit_code
-    from runner.agents.preceded import Preceded
+    key = None if sign is None else find_key(sign)
+    draft: Agent = script
+    if agent:
+        from runner.agents.preceded import Preceded
 
-    return conduct(options, Preceded(script, agent), as_json=as_json).exit_code
+        draft = Preceded(script, agent)
+    if origin:
+        options, draft = _continue(replace(options, servers=servers), origin, step, draft)
+    elif step is not None or servers:
+        raise InputError("--step and --allow-network need --from", hint="Name the run to continue from.")
+    return conduct(options, draft, as_json=as_json, key=key).exit_code
+
+
+def _continue(options: Options, origin: str, step: int | None, draft: "Agent") -> "tuple[Options, Agent]":
+    from runner.record import store
+    from runner.review.replay import Continued
+    from runner.review.stored import StoredBundle
+
+    request = options.request
+    if request != Request(request.repo):
+        raise InputError("--from takes the whole bundle from that run", hint="Of the bundle's flags, give only --repo.")
+    directory = store.find(origin)
+    repo = None if request.repo == "." else str(request.repo)
+    return StoredBundle(directory).options(options, repo), Continued(directory, step, draft)

@@ -12,7 +12,7 @@ from runner.record.lines import cannot_write
 
 RECEIPT, TRANSCRIPT, PATCH, RESIDUE = "receipt.json", "transcript.jsonl", "patch.diff", "residue.json"
 PROMPT, POLICY, LEDGER, ENV, GIVEN = "prompt.md", "policy.json", "ledger.json", "env.json", "given.diff"
-LEDGERS, BLOBS = "ledgers", "blobs"
+LEDGERS, BLOBS, SIGNATURE = "ledgers", "blobs", "receipt.json.sig"
 
 _LARGEST = 1 << 30
 

@@ -23,6 +23,7 @@ class Record(BaseModel):
 
 class BundleRecord(Record):
     git_sha: str | None
+    tarball_sha256: str | None = None
     given_sha256: str | None = None
     prompt_sha256: str
     policy_sha256: str

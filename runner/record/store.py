@@ -1,6 +1,7 @@
 """The state directory: where runs are kept, and how a name finds one."""
 
 import contextlib
+import itertools
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 from runner.model.errors import InputError
 from runner.record.directory import BLOBS, RunDirectory
 
+_ASIDE = ".aside"  # marks a replay or a capture
 _ID = re.compile("[0-9a-f]{12}")
 
 
@@ -47,7 +49,7 @@ def check_unused(out: Path) -> None:
 class Reservation:
     """A new run's directory. With `out` it is there, and the state directory has a link to it."""
 
-    def __init__(self, run: str, out: Path | None) -> None:
+    def __init__(self, run: str, out: Path | None, *, aside: bool = False) -> None:
         self._entry = folder("runs") / run
         path = out.absolute() if out else self._entry
         check_unused(path)
@@ -56,6 +58,8 @@ class Reservation:
         try:
             path.mkdir(parents=True, exist_ok=True)
             (path / BLOBS).mkdir()  # of two runs that were given one --out, only one gets past this
+            if aside:
+                (path / _ASIDE).touch()
         except OSError as error:
             raise InputError(f"cannot make {path}: {error.strerror}", hint="Choose another directory.") from None
         if out:
@@ -93,9 +97,10 @@ def find(name: str) -> RunDirectory:
     if name != "last" and (path.is_dir() or (path.name == "receipt.json" and path.is_file())):
         return RunDirectory((path if path.is_dir() else path.parent).absolute())
     stored = runs()
-    found = (
-        stored[-1:] if name == "last" else [entry for entry in stored if name and entry.name.startswith(name.lower())]
-    )
+    if name == "last":
+        found = list(itertools.islice((entry for entry in reversed(stored) if not (entry / _ASIDE).exists()), 1))
+    else:
+        found = [entry for entry in stored if name and entry.name.startswith(name.lower())]
     if len(found) > 1:
         names = ", ".join(entry.name for entry in found[-5:])
         raise InputError(f"{name!r} is the start of {len(found)} runs' ids", hint=f"Give more of it: {names}.")

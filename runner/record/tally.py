@@ -135,14 +135,18 @@ class Tally:
     def _add_step(self, line: Line) -> None:
         status = line["result"]["status"]
         self.statuses[status] += 1
-        self._add_effects(line["result"], line["step"])
-        if self.start["mode"] == "script" and status in ("denied", "failed", "timeout") and not line.get("interrupted"):
+        self._add_effects(line["result"], line["step"], decides=not line.get("replayed"))
+        if (
+            self.start["mode"] == "script"
+            and status in ("denied", "failed", "timeout")
+            and not (line.get("interrupted") or line.get("replayed"))
+        ):
             self._outcomes.add("violation" if status == "denied" else "failed")
 
-    def _add_effects(self, effects: Line, step: int | None) -> None:
+    def _add_effects(self, effects: Line, step: int | None, *, decides: bool = True) -> None:
         for change in map(Change.from_json, effects["changed"]):
             self._files[change.path] = self._files.get(change.path, (change.before,))[0], change.after
-        if effects["violations"] and self.start["mode"] == "script":
+        if effects["violations"] and decides and self.start["mode"] == "script":
             self._outcomes.add("violation")
         self.violations += [{"step": step, **each} for each in effects["violations"]][
             : max(0, _MOST_LISTED - len(self.violations))

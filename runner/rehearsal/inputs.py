@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -35,6 +36,9 @@ class Inputs:
             self.ledger = self.bundle.ledger
             self.policy = load_policy(self.bundle.policy)
             self.base = self.bundle.select(self.policy.hides)
+            if options.expected_base not in (None, self.base.digest):
+                message = "the pin does not give the files that the run started from"
+                raise InputError(message, hint="Use a clone that has the same submodules and LFS files.")
         except BaseException:
             self.bundle.close()
             raise
@@ -42,6 +46,18 @@ class Inputs:
         self.use_cache = options.use_cache
         self.referee = Referee(self.policy, self.ledger)
         self.notices = [*self.bundle.notices, *self.policy.notices, *self.base.notices]
+        self.starts_at_base = True  # False where earlier steps are replayed first
+        self._origin = options.origin
+        if options.servers is not None:
+            self._narrow_network({server.lower() for server in options.servers})
+
+    def _narrow_network(self, servers: set[str]) -> None:
+        setup, allow = self.policy.network_setup, self.policy.network_allow
+        if closed := [entry for entry in dict.fromkeys((*setup, *allow)) if entry not in servers]:
+            flags = " ".join(f"--allow-network {shlex.quote(entry)}" for entry in closed)
+            self.notices.append(f"a stored policy does not open your network. To admit what it names: {flags}")
+        setup, allow = (tuple(entry for entry in entries if entry in servers) for entries in (setup, allow))
+        self.policy = replace(self.policy, network_setup=setup, network_allow=allow)
 
     @property
     def packages(self) -> dict[str, str]:
@@ -67,8 +83,10 @@ class Inputs:
             "version": __version__,
             "task": self.ledger.task,
             "repository": bundle.repository,
+            "origin": self._origin,
             "bundle": {
-                "git_sha": bundle.sha,
+                "git_sha": None if bundle.tarball else bundle.sha,
+                "tarball_sha256": bundle.tarball,
                 "given_sha256": bundle.given and directory.write(names.GIVEN, bundle.given),
                 "prompt_sha256": directory.write(names.PROMPT, prompt),
                 "policy_sha256": directory.write(names.POLICY, bundle.policy.data),

@@ -62,7 +62,7 @@ class Run:
                     raise self._errors[0]
         return self
 
-    def call(self, call: Call) -> Result:
+    def call(self, call: Call, *, replayed: bool = False) -> Result:
         """Judge a call, record it, run it, and record its result. Raise HostError if the host is lost."""
         with self._one_call, self.interrupts.held():
             self.interrupts.check()
@@ -73,6 +73,7 @@ class Run:
             step = self.recorder.tally.steps + 1
             decision = self.inputs.referee.decide(call, step)
             fields = {"step": step, "name": call.name, "args": call.args, "decision": vars(decision)}
+            fields.update({"replayed": True} if replayed else {})
             result = Result(status="denied", stderr=decision.reason or "")
             if (carried := call.patch.data if call.patch else call.data) is not None:
                 self.recorder.directory.store_blob(carried)
@@ -112,7 +113,7 @@ class Run:
             self._observer.notice(notice)
 
     def _open_record(self, resources: contextlib.ExitStack) -> None:
-        self._reservation = store.Reservation(self.id, self._options.out)
+        self._reservation = store.Reservation(self.id, self._options.out, aside=self._options.aside)
         self.directory = self._reservation.directory
         resources.callback(self._forget_if_nothing_ran)
         self._keep = False
@@ -191,7 +192,5 @@ class Run:
             return {"outcome": "host_failed", "message": error.message}
         if isinstance(error, SetupError | InputError | AgentError):
             return {"outcome": "failed", "message": error.message}
-        outcome = (
-            "failed" if self._caller.mode == "library" else "bug"
-        )  # there, it is the caller's own code that raised
+        outcome = "failed" if self._caller.mode == "library" else "bug"  # there, the caller's own code raised it
         return {"outcome": outcome, "message": f"{type(error).__name__}: {error}"}

@@ -17,3 +17,8 @@ class Options:
     waive: Collection[str] = ()
     use_cache: bool = True  # False runs the set-up afresh, and caches that
     out: Path | None = None
+    # For a run that is made from another's bundle:
+    origin: str | None = None  # that run's id
+    expected_base: str | None = None  # the digest that the base must have
+    servers: Collection[str] | None = None  # the only ones of the policy's servers that may be reached
+    aside: bool = False  # it is no draft, so it is never `last`

@@ -34,7 +34,7 @@ class Script:
 
     def prepare(self, inputs: Inputs) -> bytes:
         """A patch that comes first can be tried on the base now. One that will be denied is left to be recorded."""
-        if self._calls and (patch := self._calls[0].patch):
+        if inputs.starts_at_base and self._calls and (patch := self._calls[0].patch):
             patch_paths(patch)
             if inputs.referee.decide(self._calls[0], 1).allowed:
                 apply_patch(patch, inputs.base.get)

@@ -10,9 +10,9 @@ from runner.worker import processes
 from runner.worker.frames import Header
 
 
-def namespace(kind: str) -> str | None:
+def namespace(kind: str, pid: int | str = "self") -> str | None:
     try:
-        return os.readlink(f"/proc/self/ns/{kind}")
+        return os.readlink(f"/proc/{pid}/ns/{kind}")
     except OSError:
         return None
 

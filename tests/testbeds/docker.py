@@ -94,8 +94,10 @@ def running_engine(*flags):
                 unavailable(f"dockerd cannot run here: {(state / 'log').read_text()[-1000:]}")
             engine.empty()
             for image in (DEBIAN, BUSYBOX):
-                if engine.attempt("image", "inspect", image).returncode:
-                    engine.docker("import", root_file_system(image.partition("/")[2]), image)
+                source = root_file_system(image.partition("/")[2])
+                built = str(source.stat().st_mtime_ns)
+                if engine.attempt("image", "inspect", "--format={{.Comment}}", image).stdout.strip() != built:
+                    engine.docker("import", "--message", built, source, image)
             yield engine
             engine.empty()
         finally:

@@ -1,0 +1,73 @@
+"""`rehearse verify` and `rehearse sign`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from runner.cli.output import json_option, one_line, print_json, say
+from runner.model.errors import Exit, InputError
+
+if TYPE_CHECKING:
+    from runner.review.leaves import Verification
+
+_COLOURS = {"passed": "green", "failed": "red"}
+
+repo_option = click.option("--repo", metavar="PATH|URL", help="The repository or tarball that has the run's pin.")
+
+
+@click.command()
+@click.argument("run", default="last")
+@repo_option
+@click.option(
+    "--allowed-signers", type=Path, metavar="FILE", help="Require a signature by one of these, as git lists them."
+)
+@json_option
+def verify_command(run: str, repo: str | None, allowed_signers: Path | None, as_json: bool) -> int:
+    """Check every claim in a run, and say which leaf it is. Exit 0 only for A_replay_audit.
+
+    RUN may also be another tool's receipt, a log, or a zip. Nothing is run.
+
+    \b
+    Examples:
+      rehearse verify last
+      rehearse verify ./run --repo ~/src/project --allowed-signers .allowed_signers
+    """
+    from runner.review.evidence import locate
+    from runner.review.verify import verify
+
+    verification = verify(locate(run), repo, allowed_signers)
+    if as_json:
+        print_json(verification.to_json())
+    else:
+        print_verification(verification)
+    return Exit.PASSED if verification.passed else Exit.FAILED
+
+
+def print_verification(verification: "Verification") -> None:
+    say(verification.leaf, colour="green" if verification.passed else "red", bold=True)
+    say(one_line(f"Why: {verification.why}."))
+    for check in verification.checks:
+        say(one_line(f"  {check.status:<10}{check.name}: {check.detail}"), colour=_COLOURS.get(check.status, "yellow"))
+    say(f"Next: {verification.next}")
+
+
+@click.command()
+@click.argument("run", default="last")
+@click.option("--key", metavar="FILE", help="An SSH key. Default: git's user.signingkey, or your usual key.")
+@repo_option
+@json_option
+def sign_command(run: str, key: str | None, repo: str | None, as_json: bool) -> None:
+    """Sign a run's receipt, which binds all the rest. The run must verify first."""
+    from runner.record import signing, store
+    from runner.review.own import verify_own
+
+    directory, found = store.find(run), signing.find_key(key)
+    verification = verify_own(directory, repo, None)
+    if not verification.passed:
+        raise InputError(f"it is not signed, because {verification.why}", source=run, hint="See `rehearse verify`.")
+    path = signing.sign_receipt(directory, found)
+    if as_json:
+        print_json({"signature": str(path), "key": str(found)})
+    else:
+        say(one_line(f"Signed with {found}: {path}"))

@@ -1,0 +1,162 @@
+"""Making a run's calls again in a fresh host, with no model, and finding the first that comes out differently."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from runner.bundle.request import Request
+from runner.model.documents import Document
+from runner.model.errors import InputError
+from runner.record import directory as names
+from runner.record.directory import RunDirectory
+from runner.record.lines import Reader
+from runner.record.summary import read_tally
+from runner.rehearsal.agent import Agent, plain_prompt
+from runner.rehearsal.inputs import Inputs
+from runner.rehearsal.lifecycle import Run
+from runner.rehearsal.options import Options
+from runner.review.evidence import Evidence
+from runner.review.logs import read_log
+from runner.review.logs.log import NO_PIN
+from runner.review.recorded import Step, difference, steps_of_log, steps_of_run
+from runner.review.stored import StoredBundle
+from runner.review.walk import Walk
+
+
+@dataclass(frozen=True)
+class Divergence:
+    step: int | None  # None for the patch or the proof
+    detail: str
+
+
+class Replay:
+    """An Agent. Afterwards, `conclude` compares what came after the steps."""
+
+    mode = "replay"
+
+    def __init__(
+        self, steps: Callable[[], Iterator[Step]], original: RunDirectory | None, *, strict: bool = False
+    ) -> None:
+        self.divergence: Divergence | None = None
+        self.steps = 0
+        self.partial = False
+        self.contaminated = False
+        self.notes: list[str] = []
+        self._steps, self._original, self._strict = steps, original, strict
+        self._walk = original and readable(original)
+        if self._walk:
+            self.partial, self.contaminated = not self._walk.tally.complete, self._walk.open_network
+
+    def prepare(self, inputs: Inputs) -> bytes:
+        return plain_prompt(inputs)
+
+    def draft(self, run: Run) -> None:
+        self.repeat(run)
+        run.stopped_early = bool(self.divergence or (self._walk and not self._walk.tally.proofs))
+
+    def repeat(self, run: Run, count: int | None = None) -> None:
+        for step in itertools.islice(self._steps(), count):
+            result = run.call(step.call, replayed=True)
+            self.steps += 1
+            if detail := difference(step.result, result.to_json(), strict=self._strict):
+                note = " (a secret was redacted from it, so it could not be repeated exactly)" * step.redacted
+                self.divergence = Divergence(step.number, f"step {step.number} differs: {detail}{note}")
+                run.recorder.record("error", outcome="failed", message=self.divergence.detail)
+                return
+
+    def conclude(self, directory: RunDirectory) -> None:
+        again = Walk(directory, None)
+        self.contaminated |= again.open_network
+        if self.divergence or not (self._walk and self._original) or self.partial:
+            return
+        then, now = ({change.path: change.after for change in walk.tally.changes} for walk in (self._walk, again))
+        if paths := sorted(path for path in then.keys() | now.keys() if then.get(path, 0) != now.get(path, 0)):
+            self.divergence = Divergence(None, f"the final patch differs in {', '.join(paths[:5])}")
+            return
+        for recorded, proof in itertools.zip_longest(_proofs(self._original), _proofs(directory)):
+            if recorded and (detail := difference(recorded, proof, strict=self._strict) if proof else "it did not run"):
+                self.divergence = Divergence(None, f"the proof differs: {detail}")
+                return
+
+    @property
+    def matched(self) -> bool:
+        return not (self.divergence or self.partial)
+
+
+class Continued:
+    """An Agent that replays a run's first steps, and then hands over."""
+
+    def __init__(self, original: RunDirectory, count: int | None, then: Agent) -> None:
+        self.mode, self._then, self._count = then.mode, then, count
+        self._replay = Replay(lambda: steps_of_run(original), original)
+        recorded = sum(1 for _ in steps_of_run(original))
+        if count is not None and not 0 <= count <= recorded:
+            raise InputError(f"there is no step {count}", hint=f"That run has {recorded} finished steps.")
+
+    def prepare(self, inputs: Inputs) -> bytes:
+        inputs.starts_at_base = self._count == 0
+        return self._then.prepare(inputs)
+
+    def draft(self, run: Run) -> None:
+        self._replay.repeat(run, self._count)
+        run.stopped_early = bool(self._replay.divergence)
+        if not run.stopped_early:
+            self._then.draft(run)
+
+
+def readable(directory: RunDirectory) -> Walk:
+    """Raise InputError if the transcript is damaged anywhere but in a torn last line."""
+    walk = Walk(directory, None)
+    damage = walk.damage and not walk.damage.torn and f"line {walk.damage.line}: {walk.damage.reason}"
+    if fault := damage or next(iter(walk.faults.values()), None):
+        hint = "`rehearse verify` says what can be done with it."
+        raise InputError(f"its transcript cannot be replayed: {fault}", source=str(directory.path), hint=hint)
+    return walk
+
+
+def plan_replay(
+    evidence: Evidence, chosen: Options, repo: str | None, *, strict: bool = False, pinned: bool = False
+) -> tuple[Options, Replay]:
+    """`chosen` has the reviewer's host and servers; and for a log, any pin, scope and policy."""
+    chosen = replace(chosen, servers=chosen.servers or (), aside=True)
+    if directory := evidence.own:
+        stored = StoredBundle(directory)
+        replay = Replay(lambda: steps_of_run(directory), directory, strict=strict)
+        tally = read_tally(directory)[0]
+        timeout = tally.start.get("limits", {}).get("timeout")
+        chosen = replace(chosen, timeout=chosen.timeout or (timeout if isinstance(timeout, int | float) else None))
+        if (image := tally.hosts and tally.hosts[0].get("image")) and not chosen.image:
+            replay.notes.append(f"it was recorded in the image {image}, which is used only if you give --image")
+        return stored.options(chosen, repo), replay
+    if evidence.transcript is None:
+        raise InputError("there is no transcript to replay", hint="`rehearse verify` says what can be done with it.")
+    log = read_log(evidence.transcript)
+    request = (
+        evidence.plain.request(repo) if evidence.plain else _for_log(chosen.request, None if pinned else log.pin, repo)
+    )
+    pinned = pinned or evidence.plain is not None
+    if blocking := [lack for lack in log.lacks if lack not in log.faults and not (pinned and lack == NO_PIN)]:
+        raise InputError("this log cannot be replayed", hint="\n".join(blocking))
+    replay = Replay(lambda: steps_of_log(log), None, strict=strict)
+    replay.partial = not log.complete
+    replay.notes += log.faults
+    replay.notes.append("a log does not record files, so only each call's status and exit code are compared")
+    return replace(chosen, request=request), replay
+
+
+def _for_log(asked: Request, pin: str | None, repo: str | None) -> Request:
+    whole_tree = (
+        () if asked.ledgers or asked.read or asked.write else [Document("the whole tree", b"write: .", "generated")]
+    )
+    sha = pin or asked.sha
+    return replace(
+        asked, repo=repo or ".", sha=sha, ledgers=whole_tree or asked.ledgers, policy=asked.policy or "default"
+    )
+
+
+def _proofs(directory: RunDirectory) -> Iterator[dict[str, Any]]:
+    with directory.open(names.TRANSCRIPT) as handle:
+        yield from (
+            line["result"] for line in Reader(handle) if line["type"] == "proof" and line["result"]["status"] != "lost"
+        )

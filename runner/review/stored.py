@@ -1,0 +1,97 @@
+"""A run's bundle, opened again from its directory and the reviewer's repository. The directory is untrusted."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from runner.bundle.request import Request
+from runner.model.documents import MAX_BYTES, Document
+from runner.model.errors import InputError
+from runner.model.files import sha256
+from runner.record import directory as names
+from runner.record import store
+from runner.record.directory import RunDirectory
+from runner.record.lines import FORMAT, Reader
+from runner.record.receipt import read_receipt
+from runner.rehearsal.options import Options
+
+_FILES = {"prompt": names.PROMPT, "policy": names.POLICY, "ledger": names.LEDGER, "given": names.GIVEN}
+
+
+class StoredBundle:
+    """What the transcript's first line says of the bundle; or, where that is lost, what the receipt says."""
+
+    def __init__(self, directory: RunDirectory) -> None:
+        self.directory = directory
+        self.start = _first_line(directory)
+        claims = self.start or read_receipt(directory).model_dump()
+        if isinstance(claims.get("format"), int) and claims["format"] > FORMAT:
+            raise InputError(f"it has format {claims['format']}", source=str(directory.path), hint="Upgrade rehearse.")
+        self.id, self._recorded_repository = str(claims.get("id")), claims.get("repository")
+        self.claims: Mapping[str, Any] = claims["bundle"] if isinstance(claims.get("bundle"), dict) else {}
+
+    def documents(self) -> dict[str, Document]:
+        """Raise InputError for one that is missing, or is not the one that was hashed."""
+        found = {}
+        for role, name in _FILES.items():
+            if role != "given" or self.claims.get("given_sha256") or self.directory.has(name):
+                data = self._hashed(
+                    name, self.claims.get(f"{role}_sha256"), 256 << 20 if role == "given" else MAX_BYTES
+                )
+                found[role] = Document(f"the run's {role}", data, "run")
+        sources = self.claims.get("sources")
+        for source in sources if isinstance(sources, list) else ():
+            if isinstance(source, dict) and "path" in source:
+                self._hashed(str(source["path"]), source.get("sha256"), MAX_BYTES)
+        return found
+
+    @property
+    def pin(self) -> str:
+        pin = self.claims.get("git_sha") or self.claims.get("tarball_sha256")
+        if not isinstance(pin, str) or not re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", pin):
+            raise InputError(f"{str(pin)[:80]!r} is no pin: that is a whole SHA", hint="Ask for a pinned run.")
+        return pin
+
+    def repository(self, given: str | None) -> str:
+        """The recorded path or URL is followed only for a run that was made with this state directory."""
+        entry = store.home() / "runs" / self.id
+        own = self.id.isalnum() and entry.exists() and entry.resolve() == self.directory.path.resolve()
+        return given or (str(self._recorded_repository) if own else ".")
+
+    def request(self, repo: str | None) -> Request:
+        found = self.documents()
+        return Request(
+            self.repository(repo),
+            self.pin,
+            [found["ledger"]],
+            policy=found["policy"],
+            prompt=found["prompt"],
+            given=found.get("given"),
+        )
+
+    def options(self, chosen: Options, repo: str | None) -> Options:
+        """To run from this bundle. The host, the waivers and the servers are the reviewer's choice, never the run's."""
+        expected, servers = str(self.claims.get("base_sha256")), chosen.servers or ()
+        return replace(chosen, request=self.request(repo), servers=servers, expected_base=expected, origin=self.id)
+
+    def _hashed(self, name: str, expected: object, limit: int) -> bytes:
+        data = self.directory.read(name, limit)
+        if sha256(data) != expected:
+            raise InputError(f"{name} does not match its hash", hint="Get an unaltered copy of the run directory.")
+        return data
+
+
+def _first_line(directory: RunDirectory) -> dict[str, Any] | None:
+    if not directory.has(names.TRANSCRIPT):
+        return None
+    with directory.open(names.TRANSCRIPT) as handle:
+        line = next(iter(Reader(handle)), None)
+    return line if line and line["type"] == "start" and "bundle" in line else None
+
+
+def is_ours(directory: RunDirectory) -> bool:
+    try:
+        return bool(_first_line(directory)) or b'"base_sha256"' in directory.read(names.RECEIPT, 64 << 20)
+    except InputError:
+        return False
