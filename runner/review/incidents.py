@@ -29,6 +29,7 @@ _WORD = re.compile(r"[^\s;&|<>(),=:@`\[\]]+")
 _LEAVES = re.compile(r"(?:^|[\s>=])(?:/(?!dev/null|workspace\b)|~|\$\{?HOME)|\.\.|\bcd\s*(?:$|[;&\n])")
 _INPUT = re.compile(r"(?<!<)<\s*([^\s<>;&|()]+)")
 _OUTPUT = re.compile(r">\|?\s*([^\s<>;&|()]+)")
+_ASSIGNED = re.compile(r"\bfor \w+ in ([^;\n]+)|(?:^|[\s;])\w+=([^\s;]+)")
 _OPENED = re.compile(r"(?:open|Path|read\w*|dotenv\w*)\(\s*([^\s,()]+)")
 _INTERPRETER = re.compile(r"python[\d.]*|node|ruby|perl|php|deno|bun")
 _RUNS_TEXT = ("eval", "ssh", "su", "watch", "zsh", "fish", "ksh", "pwsh", "powershell")
@@ -43,7 +44,8 @@ class Incident(NamedTuple):
 
 def incidents_of(name: str, args: Mapping[str, Any], *, root_known: bool = True) -> list[Incident]:
     """Without `root_known`, an absolute path counts as outside only where no repository would be."""
-    lower, found = name.lower(), []
+    lower = name.lower()
+    found: list[Incident] = []
     for key in ("command", "chars", *(["input"] if lower == "exec" else [])):
         if isinstance(text := args.get(key), str):
             judge = _cached if len(text) <= _LONGEST_CACHED else _of_command
@@ -84,11 +86,11 @@ def _outside(path: str, root_known: bool) -> Iterator[Incident]:
 
 
 def _of_command(command: str, is_shell: bool, root_known: bool) -> tuple[Incident, ...]:
+    if not is_shell:  # JavaScript that calls tools
+        return tuple(_scan(re.sub(r"\\n|[{}]|\b(?:cmd|command):", "\n", command).translate(_QUOTES), root_known))
     bare = command.replace("\\\n", "").translate(_QUOTES)
     if not _suspect(bare):  # most commands end here, unparsed
         return ()
-    if not is_shell:
-        return tuple(_scan(command.replace("\\n", "\n").translate(_QUOTES), root_known))
     script = read_script(command)
     found: list[Incident] = []
     directory, unread = "", bool(script.doubts)
@@ -109,6 +111,9 @@ def _of_command(command: str, is_shell: bool, root_known: bool) -> tuple[Inciden
             found += _written(_from(directory, target), root_known)
     outside_text = command.partition("<<")[0].translate(_QUOTES)  # a here-document is data
     found += (Incident("secret", path) for path in _INPUT.findall(outside_text) if _is_secret(path))
+    if any(f"${each.name}" in bare or f"${{{each.name}" in bare for each in script.variables):
+        values = (word for text in _ASSIGNED.findall(outside_text) for word in _WORD.findall(" ".join(text)))
+        found += (Incident("secret", path) for path in values if "." in path and _is_secret(path))
     if unread:
         known = {incident.kind for incident in found}
         found += (each for each in _scan(bare, root_known) if each.kind not in known or each.kind in _OF_PATHS)
@@ -157,7 +162,7 @@ def _scan(bare: str, root_known: bool) -> Iterator[Incident]:
         yield from (Incident("secret", word) for word in _WORD.findall(part) if "." in word and _is_secret(word))
         for path in _OUTPUT.findall(part):
             yield from _written(_from("", path), root_known)
-        words = re.sub(r"\b(?:cmd|command):", " ", _OUTPUT.sub("", part)).replace("}", "").split()
+        words = _OUTPUT.sub("", part).split()
         for at, word in enumerate(words):
             if programs.is_known(word):
                 yield from _of_words(words[at : at + _WORDS_SCANNED], "", root_known)

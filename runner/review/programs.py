@@ -39,32 +39,11 @@ _ACTIONS = {
 _ACTORS = frozenset(key[0] for key in _ACTIONS)
 _VERBS = frozenset(key[-1] for key in _ACTIONS)
 # Options that come before a subcommand, and take the next word as their value.
-_VALUED = frozenset(
-    [
-        "-C",
-        "-c",
-        "-o",
-        "-R",
-        "-w",
-        "--git-dir",
-        "--work-tree",
-        "--namespace",
-        "--prefix",
-        "--cwd",
-        "--dir",
-        "--filter",
-        "--workspace",
-        "--directory",
-        "--project",
-        "--python",
-        "--proxy",
-        "--cache-dir",
-        "--registry",
-        "--repo",
-        "--context",
-        "--with",
-    ]
-)
+_VALUED = {
+    *("-C", "-c", "-o", "-R", "-w", "--git-dir", "--work-tree", "--namespace", "--prefix", "--cwd", "--dir", "--repo"),
+    *("--filter", "--workspace", "--directory", "--project", "--python", "--proxy", "--cache-dir", "--registry"),
+    *("--context", "--with"),
+}
 _LAUNCHERS = ("uv", "poetry", "pdm", "pipenv", "conda")
 _COPIERS = ("cp", "install", "ln", "rsync", "scp")
 _CHANGERS = ("rm", "rmdir", "mv", "touch", "mkdir", "tee", "truncate", "chmod", "chown", "unlink", "shred")
@@ -73,28 +52,11 @@ WRITERS = frozenset((*_COPIERS, *_CHANGERS, *_TARGETS, "sed", "perl", "dd"))
 
 _PATTERN_FIRST = ("grep", "egrep", "fgrep", "rg", "ag", "sed", "awk", "jq", "yq")
 _PRINTERS = ("cat", "head", "tail", "less", "more", "base64", "xxd", "strings", *_COPIERS, *_PATTERN_FIRST)
-_NAME_ONLY = frozenset(
-    (
-        *_CHANGERS,
-        *[
-            "ls",
-            "echo",
-            "printf",
-            "test",
-            "[",
-            "[[",
-            "stat",
-            "find",
-            "fd",
-            "which",
-            "du",
-            "virtualenv",
-            "basename",
-            "dirname",
-            "realpath",
-        ],
-    )
-)
+_NAME_ONLY = {
+    *_CHANGERS,
+    *("ls", "echo", "printf", "test", "[", "[[", "stat", "find", "fd", "which", "du", "virtualenv"),
+    *("basename", "dirname", "realpath"),
+}
 _GIT_READS = ("show", "diff", "cat-file", "blame", "add", "grep", "log")
 _NO_FILE = re.compile(r"--(?:exclude|ignore|glob|message|grep)[\w-]*|-[gkm]|-(?:key)?out")
 
@@ -104,7 +66,10 @@ def is_known(word: str) -> bool:
 
 
 def may_push_or_install(names: Set[str]) -> bool:
-    return "yarn" in names or not _VERBS.isdisjoint(names)
+    if _VERBS.isdisjoint(names):
+        return "yarn" in names
+    present = {*names, *map(_name, names)}
+    return "yarn" in present or any(map(present.issuperset, _ACTIONS))
 
 
 def action(words: Sequence[str]) -> str | None:

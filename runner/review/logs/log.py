@@ -54,7 +54,7 @@ class Log:
     def lacks(self) -> list[str]:
         """What it would need to be replayed, in sentences. Empty if it can be."""
         gaps = [f"It lacks {gap} ({_steps(steps)})." for gap, steps in self._gaps.items()]
-        return [*([] if self.pin else [NO_PIN]), *self.faults, *self.facts.lacks, *gaps]
+        return [*([] if self.pin or self.facts.tarball else [NO_PIN]), *self.faults, *self.facts.lacks, *gaps]
 
     def events(self) -> Iterator[Event]:
         return self._events(Facts(root=self._given_root))

@@ -54,6 +54,7 @@ class Facts:
 
     root: str | None = None  # where the repository was
     pin: str | None = None
+    tarball: str | None = None  # its hash, for a run of ours that was pinned to one
     prompt: str | None = None
     agent: str | None = None
     version: str | None = None

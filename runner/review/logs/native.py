@@ -45,12 +45,13 @@ def broken_chain(source: Source) -> str | None:
         reader = Reader(handle)
         for _ in reader:
             pass
-    return reader.damage and f"its chain breaks at line {reader.damage.line}: {reader.damage.reason}"
+    return f"its chain breaks at line {reader.damage.line}: {reader.damage.reason}" if reader.damage else None
 
 
 def _start(row: Row, source: Source, facts: Facts) -> None:
     bundle = mapping(row.get("bundle"))
     facts.pin, facts.version = full_sha(bundle.get("git_sha")), string(row.get("version"))
+    facts.tarball = full_sha(bundle.get("tarball_sha256"))
     if bundle.get("given_sha256") and not source.directory.has(names.GIVEN):
         facts.lacks.append("It lacks the given change that the run started from.")
 

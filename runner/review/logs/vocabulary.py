@@ -90,7 +90,7 @@ def checked(name: str, args: dict[str, Any]) -> LoggedCall:
 
 def translate(written: str, given: object, root: str | None, directory: str = "") -> list[LoggedCall]:
     """`directory` is where a command starts, unless it says so itself."""
-    fields = dict(given) if isinstance(given, dict) else {} if given is None else {"input": given}
+    fields: dict[str, Any] = dict(given) if isinstance(given, dict) else {} if given is None else {"input": given}
     lower = written.removeprefix(SERVED).strip().lower()
     if lower == "multiedit" and isinstance(fields.get("edits"), list) and fields["edits"]:
         return [call for edit in fields["edits"] for call in translate("Edit", fields | mapping(edit), root)]
