@@ -63,3 +63,14 @@ find_python() {
   fi
   die "found no Python 3.11 or later with its venv module. Install one, then run this again with PYTHON=/path/to/it."
 }
+
+makes_sandboxes() { bwrap --unshare-all --ro-bind / / true 2>/dev/null; }
+
+# Ubuntu denies user namespaces to a program with no AppArmor profile. This loads one, until the next boot.
+allow_bubblewrap() {
+  ! makes_sandboxes || return 0
+  have bwrap && have apparmor_parser || return 1
+  say "loading an AppArmor profile that lets bubblewrap make user namespaces, until the next boot"
+  printf 'abi <abi/4.0>,\nprofile bwrap %s flags=(unconfined) {\n  userns,\n}\n' "$(command -v bwrap)" |
+    as_root apparmor_parser --replace && makes_sandboxes
+}

@@ -186,4 +186,4 @@ def _entry(mode: str, name: str) -> Entry | None:
 def _document(path: str, file: File | None, origin: str) -> Document | None:
     if file and file.mode == SYMLINK:
         raise InputError(f"in the {origin} it is a link", source=path, hint="Make it a regular file.")
-    return file and Document(path, file.data, origin)
+    return Document(path, file.data, origin) if file else None

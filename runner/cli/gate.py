@@ -1,0 +1,148 @@
+"""`rehearse gate`."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from runner.cli.host_options import host_options, servers_option
+from runner.cli.output import json_option, one_line, print_json, safe, say
+from runner.model.errors import Exit, InputError
+from runner.rehearsal.options import Options
+
+if TYPE_CHECKING:
+    from runner.gates.change import Finding
+    from runner.gates.merge import Verdict
+
+_GATES = ("receipt", "pairing", "assumptions", "questions", "drift")
+# What a GitHub workflow command must have escaped.
+_IN_A_MESSAGE = "%\r\n"
+_IN_A_PROPERTY = _IN_A_MESSAGE + ":,"
+
+
+@click.command()
+@click.option("--base", required=True, metavar="REV", help="The branch that the change will join. Rules come from it.")
+@click.option("--head", metavar="REV", help="The change. Default: HEAD.")
+@click.option("--staged", is_flag=True, help="Take the change from the index.")
+@click.option("--repo", default=".", metavar="PATH", help="The clone. Default: the one you are in.")
+@click.option(
+    "--only",
+    multiple=True,
+    type=click.Choice(_GATES, case_sensitive=False),
+    help="Run this gate, whether or not it applies.",
+)
+@click.option("--run", "runs", multiple=True, metavar="RUN", help="Use this run, and not those that the change adds.")
+@click.option("--replay", is_flag=True, help="Replay the runs too.")
+@click.option("--format", "form", type=click.Choice(["text", "json", "markdown", "github"]), default="text")
+@click.option("--summary", type=Path, metavar="FILE", help="Append the Markdown to this file as well.")
+@servers_option
+@host_options
+@json_option
+def gate_command(
+    options: Options,
+    base: str,
+    head: str | None,
+    staged: bool,
+    repo: str,
+    only: tuple[str, ...],
+    runs: tuple[str, ...],
+    replay: bool,
+    form: str,
+    summary: Path | None,
+    servers: tuple[str, ...],
+    as_json: bool,
+) -> int:
+    """Check a change against its recorded runs, and report every failure. Exit 1 on any.
+
+    \b
+    Examples:
+      rehearse gate --base origin/main
+      rehearse gate --base origin/main --staged --only assumptions
+    """
+    from runner.gates.change import Change
+    from runner.gates.merge import judge
+    from runner.record import store
+
+    if head and staged:
+        raise InputError("--head and --staged both name the change", hint="Use one of them.")
+    if options.out:
+        raise InputError("a gate may make several runs, so it takes no --out", hint="They are in `rehearse list`.")
+    index = os.environ.get("GIT_INDEX_FILE") if staged else None  # in a hook, `git commit -a` stages into a copy
+    options = replace(options, servers=servers or None)
+    with Change(repo, base, None if staged else head or "HEAD", options, index and os.path.abspath(index)) as change:
+        verdicts = judge(change, only, [store.find(name) for name in runs], replay=replay)
+    passed = all(verdict.passed for verdict in verdicts)
+    if as_json or form == "json":
+        gates = [
+            {"name": each.gate, "passed": each.passed, "findings": list(map(vars, each.findings))} for each in verdicts
+        ]
+        print_json(
+            {
+                "passed": passed,
+                "base": change.base,
+                "merge_base": change.merge_base,
+                "head": change.head,
+                "gates": gates,
+            }
+        )
+    elif form == "markdown":
+        say(_markdown(verdicts))
+    else:
+        _print_text(verdicts, form == "github")
+    if summary:
+        try:
+            with open(summary, "a", encoding="utf-8") as handle:
+                handle.write(safe(_markdown(verdicts)) + "\n")
+        except OSError as error:
+            raise InputError(
+                f"cannot write it: {error.strerror}", source=str(summary), hint="Check the path."
+            ) from None
+    return Exit.PASSED if passed else Exit.FAILED
+
+
+def _where(finding: "Finding") -> str:
+    return ":".join(str(part) for part in (finding.path, finding.line) if part)
+
+
+def _print_text(verdicts: "list[Verdict]", annotate: bool) -> None:
+    for verdict in verdicts:
+        say(
+            f"{'passed' if verdict.passed else 'FAILED'}  {verdict.gate}",
+            colour="green" if verdict.passed else "red",
+            bold=True,
+        )
+        for finding in verdict.findings:
+            text = one_line(": ".join(filter(None, [finding.rule, _where(finding), finding.message])))
+            if annotate:
+                text = text.replace("##[", "## [")  # the older form of a workflow command works anywhere in a line
+            say(f"  {finding.status:<8}{text}", colour={"failed": "red", "note": "yellow"}.get(finding.status))
+            if annotate and finding.status != "passed":
+                say(_annotation(verdict.gate, finding))
+
+
+def _annotation(gate: str, finding: "Finding") -> str:
+    def escaped(text: object, special: str) -> str:
+        return "".join(f"%{ord(char):02X}" if char in special else char for char in str(text))
+
+    named = {"file": finding.path, "line": finding.line, "title": f"rehearse {gate} ({finding.rule})"}
+    properties = ",".join(f"{key}={escaped(value, _IN_A_PROPERTY)}" for key, value in named.items() if value)
+    level = "error" if finding.status == "failed" else "notice"
+    return f"::{level} {properties}::{escaped(finding.message, _IN_A_MESSAGE)}"
+
+
+def _markdown(verdicts: "list[Verdict]") -> str:
+    from runner.review.report.markdown import escape
+
+    def lines() -> Iterator[str]:
+        yield f"## rehearse gate: {'passed' if all(verdict.passed for verdict in verdicts) else 'FAILED'}\n"
+        yield "| Gate | Result | Rule | Where | Detail |\n|---|---|---|---|---|"
+        for verdict in verdicts:
+            for each in verdict.findings:
+                status = "**failed**" if each.status == "failed" else each.status
+                cells = (escape(one_line(text)) for text in (each.rule, _where(each), each.message))
+                yield f"| {verdict.gate} | {status} | {' | '.join(cells)} |"
+
+    return "\n".join(lines())

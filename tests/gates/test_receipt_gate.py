@@ -1,0 +1,207 @@
+import json
+import os
+import pty
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from tests.review.evidence import new_signer, recorded, rewrite
+from tests.support import FIX, PROJECT, REHEARSE, ROOT, commit, git, make_repo, rehearse, snapshot, unavailable, write
+
+LEDGER = "read: [src, tests]\nwrite: [src]\nprove: grep -q + src/calc.py\n"
+
+
+@pytest.fixture
+def project(tmp_path):
+    repo = make_repo(tmp_path / "project", {**PROJECT, "ledger.yaml": LEDGER, ".gitignore": "*.diff\n*.jsonl\n"})
+    git(repo, "switch", "--quiet", "--create", "work")
+    return repo
+
+
+def on_main(project, files):
+    git(project, "switch", "--quiet", "main")
+    commit(project, files)
+    git(project, "switch", "--quiet", "work")
+    git(project, "rebase", "--quiet", "main")
+
+
+def propose(project, *commands, flags=(), name="run", force=()):
+    done = rehearse("apply", recorded(project, *commands, flags=flags, name=name), "--yes", *force, cwd=project)
+    assert done.returncode == 0, done.stderr
+    git(project, "add", ".")
+    git(project, "commit", "--quiet", "--message", "Apply")
+
+
+def failures(project, *flags):
+    done = rehearse("gate", "--base", "main", "--json", *flags, cwd=project)
+    findings = [each for gate in json.loads(done.stdout)["gates"] for each in gate["findings"]]
+    found = [(each["rule"], each["path"]) for each in findings if each["status"] == "failed"]
+    assert done.returncode == bool(found)
+    return found
+
+
+def test_an_applied_run_passes_anywhere_without_touching_the_clone(project, tmp_path, monkeypatch):
+    propose(project)
+    git(tmp_path, "clone", "--quiet", "--config", "core.autocrlf=true", project, "ci")
+    git(tmp_path / "ci", "branch", "main", "origin/main")
+    monkeypatch.setenv("REHEARSE_HOME", str(tmp_path / "elsewhere"))
+    before = snapshot(tmp_path / "ci")
+    assert failures(tmp_path / "ci", "--replay") == []
+    assert snapshot(tmp_path / "ci") == before
+
+
+def test_no_evidence_fails_closed(project):
+    assert failures(project) == [("evidence", None)]
+    on_main(project, {".rehearse/gate.yaml": "require: []\nexempt: notes"})
+    commit(project, {"notes/plan.txt": "other"})
+    assert (failures(project), failures(project, "--only", "receipt")) == ([("evidence", None)], [])
+
+
+def test_one_line_added_after_the_rehearsal_and_every_other_fault_are_all_reported(project):
+    propose(project)
+    packet = next((project / ".rehearse/runs").iterdir()).relative_to(project)
+    commit(
+        project,
+        {"src/calc.py": "def add(a, b):\n    return a + b\nx = 1\n", "extra\n::x": "", f"{packet}/conftest.py": ""},
+    )
+    assert failures(project) == [("packet", f"{packet}/conftest.py"), ("exact", "extra\n::x"), ("exact", "src/calc.py")]
+    annotations = [
+        line
+        for line in rehearse("gate", "--base", "main", "--format", "github", cwd=project).stdout.splitlines()
+        if line.startswith("::error")
+    ]
+    assert "file=extra%0A%3A%3Ax," in annotations[1]
+    assert annotations[2].startswith("::error file=src/calc.py,line=3,")
+
+
+def test_a_gate_loosened_in_the_same_change(project):
+    on_main(project, {".rehearse/gate.yaml": "require: receipt"})
+    commit(project, {".rehearse/gate.yaml": "require: []\nexempt: .", "src/calc.py": ""})
+    assert failures(project) == [("settings", ".rehearse/gate.yaml"), ("evidence", None)]
+
+
+def test_a_run_under_a_wider_ledger_than_the_bases(project):
+    write(project, {"ledger.yaml": "write: [src, tests]\nprove: 'true'"})
+    propose(project, "echo > tests/test_calc.py")
+    assert failures(project) == [("ledger", "tests/test_calc.py"), ("proof", None)]
+    on_main(project, {".rehearse/gate.yaml": "ledger: change"})
+    assert failures(project) == []
+
+
+def test_a_forced_failure_does_not_pass_and_a_forged_pass_does_not_replay(project):
+    assert rehearse("apply", recorded(project, "touch src/new", name="refused"), "--yes", cwd=project).returncode == 1
+    assert git(project, "status", "--porcelain") == ""
+    propose(project, "touch src/new", force=["--force"])
+    assert failures(project) == [("proof", None)]
+
+    def forge(lines):
+        next(line for line in lines if line["type"] == "proof")["result"].update(status="ok", exit_code=0)
+        lines[-1].update(outcomes=[], exit_code=0)
+
+    packet = next((project / ".rehearse/runs").iterdir())
+    rewrite(packet, forge)
+    receipt = json.loads((packet / "receipt.json").read_text())
+    receipt["proofs"][0].update(status="ok", exit_code=0)
+    commit(packet, {"receipt.json": json.dumps({**receipt, "verdict": "proven", "outcomes": [], "exit_code": 0})})
+    assert (failures(project), failures(project, "--replay")) == ([], [("replay", None)])
+
+
+def test_signers_come_from_the_base(project, tmp_path):
+    (key, allowed), (own_key, own) = new_signer(tmp_path, "maintainer"), new_signer(tmp_path, "author")
+    on_main(project, {".rehearse/gate.yaml": "signed_receipts: true", ".rehearse/allowed_signers": allowed.read_text()})
+    propose(project, flags=["--sign", own_key])
+    commit(project, {".rehearse/allowed_signers": own.read_text()})
+    assert ("leaf", None) in failures(project)
+    git(project, "reset", "--quiet", "--hard", "main")
+    propose(project, flags=["--sign", key], name="signed")
+    assert failures(project) == []
+
+
+def test_rounds_chain_and_main_may_move_only_where_they_did_not_look(project):
+    propose(project)
+    propose(project, "echo '# more' >> src/calc.py", name="second")
+    git(project, "branch", "kept")  # so that the second pin outlives the rebase
+    on_main(project, {"notes/plan.txt": "moved"})
+    assert failures(project) == []
+    on_main(project, {"tests/test_calc.py": "moved"})
+    assert set(failures(project)) == {("pin", "tests/test_calc.py")}
+
+
+def test_a_given_change_may_be_in_the_working_tree_and_the_index_can_be_gated(project):
+    write(project, {"tests/test_more.py": "", "src/calc.py": PROJECT["src/calc.py"] + "# mine\n"})
+    assert rehearse("apply", recorded(project, flags=["--uncommitted"]), "--yes", cwd=project).returncode == 0
+    assert (project / "src/calc.py").read_text().endswith("a + b\n# mine\n")
+    git(project, "add", ".rehearse", "src")
+    assert failures(project, "--staged") == [("exact", "tests/test_more.py")]
+    git(project, "add", ".")
+    assert failures(project, "--staged") == []
+
+
+@pytest.mark.parametrize("how", ["uncommitted", "untracked", "moved on", "damaged", "nobody to ask"])
+def test_apply_does_all_or_nothing(project, how):
+    run = recorded(project, f"{FIX}; echo new > src/a_new.py")
+    write(project, {"src/a_new.py": "mine"} if how == "untracked" else {})
+    write(project, {"src/calc.py": PROJECT["src/calc.py"] + "\n\n\n\n# mine\n"} if how == "uncommitted" else {})
+    write(run, {"patch.diff": ""} if how == "damaged" else {})
+    if how == "moved on":
+        commit(project, {"src/calc.py": "other\n"})
+    before = snapshot(project)
+    done = rehearse("apply", run, "--force", *["--yes"] * (how != "nobody to ask"), cwd=project)
+    assert (done.returncode, snapshot(project) == before) == (1 if how == "damaged" else 2, True), done.stderr
+
+
+def test_apply_shows_the_diff_and_asks(project):
+    run = recorded(project)
+    for answer, code in ((b"n\n", 1), (b"y\n", 0)):
+        ours, theirs = pty.openpty()
+        os.write(ours, answer)
+        done = subprocess.run([REHEARSE, "apply", run], cwd=project, stdin=theirs, capture_output=True, text=True)
+        os.close(ours), os.close(theirs)
+        assert (done.returncode, "+    return a + b" in done.stdout) == (code, True)
+        assert ("a + b" in (project / "src/calc.py").read_text()) == (code == 0)
+
+
+def test_the_action_copes_with_a_shallow_checkout(project, tmp_path):
+    propose(project)
+    commit(project)
+    git(tmp_path, "clone", "--quiet", "--depth=1", f"file://{project}", "shallow")
+    env = {
+        "BASE": git(project, "rev-parse", "main"),
+        "REPLAY": "true",
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary"),
+    }
+    done = subprocess.run(
+        [ROOT / "scripts/action-gate"], cwd=tmp_path / "shallow", env={**os.environ, **env}, capture_output=True
+    )
+    assert done.returncode == 0, done
+    assert "replays the same" in (tmp_path / "summary").read_text()
+
+
+def test_the_action_loads_a_profile_only_where_bubblewrap_is_blocked(tmp_path):
+    programs = {"bwrap": "test -f loaded", "apparmor_parser": "cat >> loaded", "sudo": '"$@"'}
+    write(tmp_path, {f"bin/{name}": f"#!/bin/sh\n{body}\n" for name, body in programs.items()})
+    script = f'PATH=$PWD/bin:$PATH; . "{ROOT}/scripts/common.sh"; allow_bubblewrap && allow_bubblewrap'
+    subprocess.run(["bash", "-c", script], cwd=tmp_path, check=True)
+    assert (tmp_path / "loaded").read_text().count("userns,") == 1
+
+
+def test_actionlint_accepts_the_action_and_its_example(tmp_path):
+    program = shutil.which("actionlint", path=f"{os.environ['PATH']}:/opt/rehearse-testbed/bin")
+    if not program:
+        unavailable("actionlint is not installed")
+    workflow = (ROOT / "examples/ci/github.yml").read_text().replace("OWNER/rehearse@COMMIT", "./")
+    for text, code in ((workflow, 0), (workflow.replace("replay:", "replya:"), 1)):
+        files = {"action.yml": (ROOT / "action.yml").read_text(), ".github/workflows/gate.yml": text}
+        done = subprocess.run([program], cwd=make_repo(tmp_path / str(code), files), capture_output=True)
+        assert done.returncode == code, done.stdout
+
+
+def test_the_hook_judges_what_commit_stages(project):
+    hook = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())[0]
+    write(project, {".git/hooks/pre-commit": f"#!/bin/sh\nexec {hook['entry']} {' '.join(hook['args'])}\n"})
+    propose(project)
+    write(project, {"src/calc.py": "unrehearsed"})
+    with pytest.raises(AssertionError, match="no run comes with this change"):
+        git(project, "commit", "--all", "--message", "More")
