@@ -7,6 +7,7 @@ from typing import Any
 
 from runner.bundle.dialects import Source, parse_source
 from runner.bundle.dialects.native import Runtime
+from runner.bundle.dialects.rules import Rules, no_question
 from runner.bundle.dialects.terms import Written, written
 from runner.bundle.scope import Layer, Scope
 from runner.bundle.secret_names import secret_shaped
@@ -65,6 +66,7 @@ class Ledger:
     unknowns: tuple[str, ...] = ()
     dead_ends: tuple[str, ...] = ()
     facts: tuple[str, ...] = ()
+    rules: Rules | None = None
     sources: tuple[Source, ...] = field(default=(), compare=False)
     stated: tuple[Stated, ...] = field(default=(), compare=False)
 
@@ -98,6 +100,7 @@ class Ledger:
             "unknowns": list(self.unknowns),
             "dead_ends": list(self.dead_ends),
             "facts": list(self.facts),
+            "rules": self.rules.model_dump(mode="json", exclude_defaults=True) if self.rules else None,
         }
         return {key: value for key, value in values.items() if value is not None}
 
@@ -111,6 +114,9 @@ def load_ledger(
     terms = [model.terms() for model in models]
     claims = [*map(_claim, sources), _flag_claim(read, write)]
     stated = tuple(dict.fromkeys(item for claim in claims for item in claim.stated))
+    rules = Rules.merged([*(model.rules for model in models), *(term.rules for term in terms)])
+    if not stated and rules and rules.pairings:
+        raise no_question()
     if not stated:
         raise InputError(
             "nothing says which files may enter the host",
@@ -143,6 +149,7 @@ def load_ledger(
         unknowns=_all(model.unknowns for model in models),
         dead_ends=_all(term.dead_ends for term in terms),
         facts=_all([pinned, *(model.facts for model in models), *(term.facts for term in terms)]),
+        rules=rules,
         sources=sources,
         stated=stated,
     )

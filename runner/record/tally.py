@@ -37,6 +37,8 @@ class Tally:
         self.warnings: list[str] = []
         self.agent: dict[str, str | None] | None = None
         self.stop: str | None = None
+        self.drafted = False  # whether any step was new, not replayed
+        self.refused = False  # by a ledger's rule, before any step
         self._files: dict[str, tuple[Version | None, Version | None]] = {}
         self._outcomes: set[str] = set()
         self._signal = 0
@@ -55,6 +57,7 @@ class Tally:
             case "sweep":
                 self._add_effects(line, None)
             case "check" if line["status"] == "failed":
+                self.refused |= bool(line.get("refused"))
                 self._outcomes.add("violation")
                 self.violations.append({"step": None, "path": line.get("path"), "reason": line["detail"]})
             case "check" if line["status"] != "passed":
@@ -110,7 +113,7 @@ class Tally:
         unchecked = [host["role"] for host in self.hosts if host["role"] not in checked]
         unknown = [reason for line in lines for reason in line["unknown"]]
         unknown += [f"the {role} host was not inspected" for role in unchecked]
-        if not lines and not unchecked and not self.complete:
+        if not lines and not unchecked and not (self.complete or self.refused):
             unknown.append("the run ended before any host was inspected")
         leftover = [item for line in lines for item in line["leftover"]]
         status = "leftover" if leftover else "unknown" if unknown else "clean"
@@ -135,6 +138,7 @@ class Tally:
     def _add_step(self, line: Line) -> None:
         status = line["result"]["status"]
         self.statuses[status] += 1
+        self.drafted |= not line.get("replayed")
         self._add_effects(line["result"], line["step"], decides=not line.get("replayed"))
         if (
             self.start["mode"] == "script"

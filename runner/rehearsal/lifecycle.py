@@ -1,4 +1,4 @@
-"""One rehearsal, top to bottom: pin, select, provision, act, prove, tear down, receipt."""
+"""One rehearsal, top to bottom: pin, select, admit, provision, act, prove, tear down, receipt."""
 
 import contextlib
 import signal
@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import Self
 
+from runner.bundle.dialects.rules import RuleError
 from runner.hosts import backends
 from runner.hosts.protections import NoSandboxError
 from runner.model.errors import AgentError, HostError, InputError, ProtectionError, RecordError, SetupError
@@ -22,6 +23,7 @@ from runner.rehearsal.interrupts import Interrupted, Interrupts
 from runner.rehearsal.observer import Observer
 from runner.rehearsal.options import Options
 from runner.rehearsal.proof import prove
+from runner.rehearsal.rules.enforcer import Enforcer
 from runner.rehearsal.stage import Context, Stage
 from runner.rehearsal.tools import Tools
 from runner.residue.leases import Lease
@@ -54,7 +56,8 @@ class Run:
                 self._open_record(resources)
                 self._resources = resources.pop_all()
                 with self._noting_errors():
-                    self._provision()
+                    self._admit()
+                    self._provision(self.draft)
                     self._tools = Tools(self.draft)
                     self.interrupts.check()
                 if self._errors:
@@ -127,18 +130,30 @@ class Run:
         self.recorder.record("start", id=self.id, mode=self._caller.mode, **self.inputs.store(self.directory, prompt))
         self._context = Context(self.inputs, lease, self.recorder, self._observer, self.interrupts)
         self.draft = Stage(self._context, "draft")
+        self._rules = Enforcer(self.id, self._options, self._caller, self.inputs, self.recorder)
         self._keep = True
 
-    def _provision(self) -> None:
+    def _admit(self) -> None:
+        self._rules.admit()
+        if self._rules.evidence:
+            stage = Stage(self._context, "evidence")
+            try:
+                self._provision(stage)
+                self._rules.run_evidence(stage)
+            finally:
+                stage.tear_down()
+
+    def _provision(self, stage: Stage) -> None:
         try:
-            self.draft.open(self._backend)
+            stage.open(self._backend)
         except NoSandboxError as refusal:
-            self.draft.tear_down()
+            stage.tear_down()
             if not (other := backends.fallback(self._options.host)):
                 raise
             self._observer.notice(f"{refusal.message}; using {other.kind} instead")
             self._backend = other
-            self.draft.open(other)
+            stage.open(other)
+        self._rules.check_host(stage)
 
     def _finish(self) -> None:
         self.interrupts.abandon_calls = True
@@ -151,13 +166,16 @@ class Run:
                 self._keep = False
                 return
             with self._noting_errors():
+                self._rules.conclude()
+            with self._noting_errors():
                 check_secrets(self.recorder)
             if self.inputs.ledger.prove and not (self._errors or self.stopped_early):
                 self._prove()
             with self._noting_errors():
                 self.interrupts.check()
             for error in self._errors:
-                self.recorder.record("error", **self._describe(error))
+                if not isinstance(error, RuleError):  # a refusal is already there, as a check
+                    self.recorder.record("error", **self._describe(error))
             self.receipt = self.recorder.finish()
 
     def _prove(self) -> None:

@@ -151,7 +151,7 @@ class Stage:
         from runner.rehearsal.setup import Setup
 
         self._use_network("setup", self.inputs.policy.network_setup)
-        Setup(self, host.places).perform(host.description, use_cache=self.inputs.use_cache or self.role != "draft")
+        Setup(self, host.places).perform(host.description, use_cache=self.inputs.use_cache or self.role == "proof")
         restored = self.tracker.after_set_up(self.client.settle())
         if restored and self.role == "draft":
             self.observer.notice(f"set-up changed writable files, which were put back: {', '.join(restored)}")

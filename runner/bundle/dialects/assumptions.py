@@ -7,6 +7,7 @@ import json
 from typing import Any, Literal
 
 from runner.bundle.dialects.native import Common
+from runner.bundle.dialects.rules import Rules
 from runner.bundle.dialects.terms import PathText, Record, Terms, Text, written
 from runner.model.schema import Many, Schema
 
@@ -42,10 +43,12 @@ class Assumptions(Common):
 
     def terms(self) -> Terms:
         files = self.ticket.files_in_scope if self.ticket else None
+        functions = tuple(api.function for api in self.api if api.function)
         return Terms(
             write=None if files is None else written(("ticket", "files_in_scope"), files),
             dead_ends=self.dead_ends,
             facts=[fact for api in self.api for fact in api.facts()],
+            rules=Rules(signatures=functions) if functions else None,
         )
 
 

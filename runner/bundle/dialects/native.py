@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
+from runner.bundle.dialects.rules import Rules
 from runner.bundle.dialects.terms import FreeText, PathText, Rounds, Terms, Text
 from runner.model.schema import Many, Schema, invalid
 
@@ -93,6 +94,7 @@ class Common(Schema):
     forbidden_inventions: Many[Text] = []
     unknowns: Many[Text] = []
     facts: Many[Text] = []
+    rules: Rules | None = None
 
     def terms(self) -> Terms:
         return Terms()

@@ -9,7 +9,8 @@ A transcript is loaded while it is still being written, so only what the scope d
 from pydantic import field_validator
 
 from runner.bundle.dialects.native import Common
-from runner.bundle.dialects.terms import PathText, Record, Terms, Text, written
+from runner.bundle.dialects.rules import Pairing, Rules
+from runner.bundle.dialects.terms import FreeText, PathText, Record, Terms, Text, written
 from runner.model.schema import Many, invalid
 
 
@@ -17,6 +18,7 @@ class Question(Record):
     id: Text | None = None
     asked_by: Text | None = None
     text: Text | None = None
+    answer: FreeText | None = None
     names_path: PathText | None = None
     proving_command: Text | None = None
 
@@ -56,7 +58,27 @@ class PairingTranscript(Common):
     dead_ends: Many[DeadEnd] = []
     keep: Keep | None = None
 
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _only_one(cls, keep: object) -> object:
+        if isinstance(keep, list):
+            raise invalid("it is a list, but a pairing has exactly one keep", "Give one object, or null.")
+        return keep
+
+    def state(self) -> Pairing:
+        named = [(question.id or str(number), question) for number, question in enumerate(self.questions, 1)]
+        return Pairing(
+            session_id=self.session_id or "",
+            protected_clone=self.protected_clone or "",
+            rehearsal_host=self.rehearsal_host or "",
+            questions=tuple(name for name, _ in named),
+            incomplete=tuple(name for name, each in named if not (each.names_path and each.proving_command)),
+            kept=self.keep is not None,
+        )
+
     def terms(self) -> Terms:
+        rules = Rules(pairings=(self.state(),))
+        answers = [f"{each.text} {each.answer}" for each in self.questions if each.text and each.answer]
         dead_ends = [end.reason for end in self.dead_ends if end.reason]
         if self.keep is None:
             asked = [
@@ -64,10 +86,11 @@ class PairingTranscript(Common):
                 for index, question in enumerate(self.questions)
                 if question.names_path
             ]
-            return Terms(write=asked or None, dead_ends=dead_ends)
+            return Terms(write=asked or None, dead_ends=dead_ends, facts=answers, rules=rules)
         return Terms(
             write=written(("keep", "allowed_paths"), self.keep.allowed_paths),
             prove=[self.keep.proving_command] if self.keep.proving_command else [],
             dead_ends=dead_ends,
-            facts=[f"The decision kept: {self.keep.rationale}"] if self.keep.rationale else [],
+            facts=answers + [f"The decision kept: {self.keep.rationale}"] * bool(self.keep.rationale),
+            rules=rules,
         )

@@ -6,6 +6,7 @@
 from pydantic import field_validator
 
 from runner.bundle.dialects.native import Common
+from runner.bundle.dialects.rules import Evidence, Inquiry, Rules
 from runner.bundle.dialects.terms import FreeText, PathText, Record, Rounds, Terms, Text, written
 from runner.model.schema import Many, invalid
 
@@ -44,6 +45,19 @@ class QuestionLedger(Common):
             raise invalid("none has 'allowed_paths'", "Add a question that lists the files that a draft may see.")
         return questions
 
+    def state(self) -> Inquiry:
+        return Inquiry(
+            pairing_id=self.pairing_id,
+            evidence=tuple(
+                Evidence(question=q.id or str(number), command=q.evidence_cmd, answered=q.status.lower() == "answered")
+                for number, q in enumerate(self.questions, 1)
+                if q.evidence_cmd
+            ),
+            capped=any(each.max_rounds for each in self.questions) or bool(self.max_rounds),
+            human_applies_diff={each.human_applies_diff for each in self.questions} - {None} == {True},
+            remote_runtime=self.remote_runtime,
+        )
+
     def terms(self) -> Terms:
         return Terms(
             write=[
@@ -57,4 +71,5 @@ class QuestionLedger(Common):
             caps=[question.max_rounds for question in self.questions if question.max_rounds],
             dead_ends=self.dead_ends,
             facts=[f"{q.ask} {q.answer}" for q in self.questions if q.ask and q.answer],
+            rules=Rules(inquiries=(self.state(),)),
         )

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
+from runner.bundle.dialects.rules import Rules
 from runner.model.documents import Location
 from runner.model.errors import InputError
 from runner.model.patterns import Pattern
@@ -87,3 +88,4 @@ class Terms:
     caps: Sequence[int] = ()
     dead_ends: Sequence[str] = ()
     facts: Sequence[str] = ()
+    rules: Rules | None = None

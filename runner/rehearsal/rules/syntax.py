@@ -24,7 +24,7 @@ _GRAMMARS = {
     ".tsx": "tsx",
 }
 _PIECE = 128
-_REREADS = 40  # how many times over the scanner may read the text
+_REREADS = 10  # how many times over the scanner may read the text
 _DEEPEST_INDENT = 200  # levels; the Python scanner keeps them in a fixed buffer
 # Any byte above ASCII can be part of a name, and tree-sitter crashes if its input ends inside a character.
 _TO_ASCII = bytes(range(128)) + b"_" * 128
@@ -111,5 +111,5 @@ def _parse(grammar: str, text: bytes) -> "Node":
     parser.logger = count
     root = parser.parse(read).root_node
     if min(reads, recoveries) < 0:
-        raise UnparsableError("has too many syntax errors to parse")
+        raise UnparsableError("is too broken or too intricate to parse")
     return root
