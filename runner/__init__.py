@@ -7,15 +7,33 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from runner.batch.library import run_batch
+    from runner.batch.results import BatchResult
     from runner.model.errors import HostError, InputError, ProtectionError, RehearseError
     from runner.record.receipt import Receipt
     from runner.record.results import Result
     from runner.rehearsal.library import Rehearsal
 
-__all__ = ["HostError", "InputError", "ProtectionError", "Receipt", "Rehearsal", "RehearseError", "Result"]
+__all__ = [
+    "BatchResult",
+    "HostError",
+    "InputError",
+    "ProtectionError",
+    "Receipt",
+    "Rehearsal",
+    "RehearseError",
+    "Result",
+    "run_batch",
+]
 
 # Loaded on first use, so that a command pays only for what it needs.
-_MODULES = {"Rehearsal": "rehearsal.library", "Receipt": "record.receipt", "Result": "record.results"}
+_MODULES = {
+    "Rehearsal": "rehearsal.library",
+    "Receipt": "record.receipt",
+    "Result": "record.results",
+    "BatchResult": "batch.results",
+    "run_batch": "batch.library",
+}
 
 
 def __getattr__(name: str) -> object:

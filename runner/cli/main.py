@@ -21,6 +21,7 @@ COMMANDS = {
     "run": "run",
     "mcp": "mcp",
     "shell": "shell",
+    "batch": "batch",
     "list": "runs",
     "show": "runs",
     "report": "report",
@@ -35,6 +36,7 @@ COMMANDS = {
     "apply": "apply",
     "gate": "gate",
     "drift": "drift",
+    "pair": "pair",
     "audit": "audit",
     "reap": "audit",
 }

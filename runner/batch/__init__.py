@@ -1,0 +1,1 @@
+"""Many rehearsals at once, from one file."""

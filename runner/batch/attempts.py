@@ -1,0 +1,90 @@
+"""Taking one entry to its result. Many threads do this at once."""
+
+import signal
+import threading
+import traceback
+from dataclasses import replace
+
+from runner.batch.directory import BatchDirectory
+from runner.batch.outcome import conclude, is_finished, never_began, not_started
+from runner.batch.plan import Draft, Job
+from runner.batch.pool import Pool
+from runner.batch.results import EntryResult
+from runner.batch.watcher import Watcher
+from runner.model.errors import Exit, RehearseError
+from runner.record.receipt import Receipt
+from runner.rehearsal.lifecycle import Run
+from runner.rehearsal.observer import Observer
+
+
+class _Relay(Observer):
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+
+    def notice(self, text: str) -> None:
+        self._watcher.notice(text)
+
+
+class Attempts:
+    def __init__(self, directory: BatchDirectory, retries: int, watcher: Watcher) -> None:
+        self._directory, self._retries, self._watcher = directory, retries, watcher
+        self._pool = Pool()
+        self._lock = threading.Lock()
+        self._running: set[Run] = set()
+        self._stopped = threading.Event()
+
+    def stop(self, number: int = signal.SIGTERM) -> None:
+        """Interrupt every run, and start no other."""
+        with self._lock:
+            self._stopped.set()
+            for run in self._running:
+                run.interrupts.request(number)
+
+    def see_through(self, job: Job) -> EntryResult:
+        """Whatever goes wrong is this entry's result, and nobody else's."""
+        try:
+            if is_finished(self._directory, job):  # but the crash came before its report
+                return replace(conclude(self._directory, job), resumed=True)
+            return conclude(self._directory, job) if self._try_hosts(job) else not_started(job)
+        except RehearseError as error:
+            headline = "Refused" if error.exit_code == Exit.BAD_INPUT else "Not recorded"
+            detail, code = f"{error.message} ({error.hint})" if error.hint else error.message, error.exit_code
+        except Exception:
+            headline, detail, code = "Bug in rehearse", traceback.format_exc(), Exit.BUG
+        return replace(not_started(job), status="error", headline=headline, detail=detail, exit_code=int(code))
+
+    def _try_hosts(self, job: Job) -> Receipt | None:
+        tried: list[str] = []
+        receipt = None
+        while True:
+            with self._pool.take(job.entry.hosts, tried) as host:
+                if self._stopped.wait(min(2 ** tried.count(host) - 1, 30)):
+                    return receipt
+                receipt = self._attempt(job, host)
+                if receipt is None or not never_began(receipt):
+                    return receipt
+                self._pool.failed(host)
+            tried.append(host)
+            if len(tried) > self._retries or self._stopped.is_set():
+                return receipt
+            self._watcher.notice(f"{host} failed before the first step, so there is a retry: {receipt.errors[0]}")
+
+    def _attempt(self, job: Job, host: str) -> Receipt | None:
+        folder, draft = job.entry.folder, Draft(job.entry, job.digest)
+        run = Run(job.entry.options(job.pin, host, self._directory.run(folder).path), draft, _Relay(self._watcher))
+        with self._lock:
+            if self._stopped.is_set():
+                return None
+            self._running.add(run)
+        try:
+            self._directory.set_aside(folder)
+            self._directory.keep_note(folder, {"run": run.id, "fingerprint": job.fingerprint, "host": host})
+            with run:
+                draft.draft(run)
+        except (Exception, KeyboardInterrupt) as error:  # where there is a receipt, the error is in it
+            if run.receipt is None and not isinstance(error, KeyboardInterrupt):
+                raise
+        finally:
+            with self._lock:
+                self._running.remove(run)
+        return run.receipt

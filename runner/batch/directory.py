@@ -1,0 +1,132 @@
+"""A batch's directory. What is finished is read from the receipts, so no second list can disagree with them."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from runner.batch.entry import slug
+from runner.batch.results import FORMAT
+from runner.model.errors import InputError
+from runner.model.files import sha256
+from runner.record import store
+from runner.record.directory import RunDirectory
+from runner.record.lines import cannot_write
+from runner.record.receipt import json_bytes
+
+RUNS, EARLIER, REPORTS, STATE = "runs", "earlier", "reports", "state"
+SUMMARY, JUNIT, INDEX = "summary.json", "junit.xml", "index.html"
+
+_BATCH, _LOCK, _IGNORE = "batch.json", ".lock", ".gitignore"
+
+
+def default_place(file: Path) -> Path:
+    return store.folder("batches") / f"{slug(file.stem)[:40] or 'batch'}-{sha256(os.fsencode(file.resolve()))[:8]}"
+
+
+class BatchDirectory:
+    def __init__(self, path: Path, file: Path) -> None:
+        self.path, self._file = Path(os.path.realpath(path)), file.name
+        self.write = RunDirectory(self.path).write
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The kernel drops the lock of a controller that dies. A batch that never began leaves nothing behind."""
+        made = [above for above in (self.path, *self.path.parents) if not os.path.lexists(above)]
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            held = set(os.listdir(self.path))
+            if _BATCH not in held and held - {_LOCK, f".{_BATCH}.partial"}:
+                hint = "Give --out a new or empty directory, or that of the batch to resume."
+                raise InputError(f"{self.path} is not empty, and holds no batch", hint=hint)
+            descriptor = os.open(self.path / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise InputError(f"cannot use {self.path}: {error.strerror}", hint="Choose another directory.") from None
+        try:
+            self._lock(descriptor)
+            try:
+                yield
+            finally:
+                if not (self.path / _BATCH).exists():
+                    with contextlib.suppress(OSError):
+                        (self.path / _LOCK).unlink()
+                        for directory in made:
+                            directory.rmdir()
+        finally:
+            os.close(descriptor)
+
+    def pins(self) -> dict[str, str]:
+        if not (self.path / _BATCH).exists():
+            return {}
+        stored, source = self._read(_BATCH), str(self.path / _BATCH)
+        if stored.get("format", FORMAT) != FORMAT:
+            raise InputError(f"it has format {stored['format']}", source=source, hint="Upgrade rehearse.")
+        if not isinstance(pins := stored.get("pins"), dict) or not all(isinstance(pin, str) for pin in pins.values()):
+            raise InputError("it is damaged", source=source, hint="Start again with --fresh.")
+        if stored.get("file") != self._file:
+            hint = "Give --out another directory, or start again in this one with --fresh."
+            raise InputError(f"{self.path} holds the batch {stored.get('file')}, not {self._file}", hint=hint)
+        return pins
+
+    def begin(self, pins: dict[str, str]) -> None:
+        self.write(_BATCH, json_bytes({"format": FORMAT, "file": self._file, "pins": pins}))
+        self.write(_IGNORE, b"*\n")  # or in a working tree its files would count as uncommitted changes
+        for name in (SUMMARY, JUNIT, INDEX):  # or a crash would leave an earlier command's as if they were this one's
+            (self.path / name).unlink(missing_ok=True)
+
+    def run(self, folder: str) -> RunDirectory:
+        return RunDirectory(self.path / RUNS / folder)
+
+    def folders(self) -> list[str]:
+        return sorted(path.name for path in (self.path / RUNS).glob("*") if path.is_dir())
+
+    def note(self, folder: str) -> dict[str, Any]:
+        """What was written down before the entry's latest attempt, and after it."""
+        return self._read(f"{STATE}/{folder}.json")
+
+    def keep_note(self, folder: str, note: dict[str, Any]) -> None:
+        self.write(f"{STATE}/{folder}.json", json_bytes(note))
+
+    def earlier_attempts(self, folder: str) -> int:
+        return sum(1 for _ in (self.path / EARLIER / folder).glob("*"))
+
+    def set_aside(self, folder: str) -> None:
+        """Move the entry's run to the earlier attempts. Its id still finds it."""
+        source, attempts = self.run(folder).path, self.path / EARLIER / folder
+        try:
+            (self.path / REPORTS / f"{folder}.html").unlink(missing_ok=True)
+            if not source.exists():
+                return
+            attempts.mkdir(parents=True, exist_ok=True)
+            target = next(path for n in itertools.count(1) if not (path := attempts / str(n)).exists())
+            source.rename(target)
+            link = store.folder("runs") / str(self.note(folder).get("run"))
+            if link.is_symlink() and link.readlink() == source:
+                link.unlink()
+                link.symlink_to(target)
+        except OSError as error:
+            raise cannot_write(attempts, error) from None
+
+    def _read(self, name: str) -> dict[str, Any]:
+        try:
+            value = json.loads(RunDirectory(self.path).read(name, 64 << 20))
+        except (InputError, ValueError, RecursionError):
+            return {}
+        return value if isinstance(value, dict) else {}
+
+    def _lock(self, descriptor: int) -> None:
+        for _ in range(20):  # a killed controller's child holds it until it has started its own program
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.fstat(descriptor).st_nlink:
+                    os.pwrite(descriptor, f"{os.getpid():<10}".encode(), 0)
+                    return
+            time.sleep(0.05)
+        holder = os.pread(descriptor, 10, 0).decode("ascii", "replace").strip()
+        hint = "Wait for it to end or interrupt it. For a separate copy, give --out another directory."
+        raise InputError(f"this batch is already running, as process {holder}, in {self.path}", hint=hint)

@@ -1,0 +1,161 @@
+"""Reading a batch file: YAML, JSON or JSON Lines."""
+
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from runner.batch.entry import KEYS, Entry, Settings, folder_for, slug
+from runner.model.documents import Document, Location
+from runner.model.errors import InputError
+from runner.model.files import sha256
+from runner.model.schema import explain
+from runner.model.spelling import suggest
+
+_SHAPE = "Write a list of rehearsals, or `defaults:` and `rehearsals:`. In JSON Lines, write one object a line."
+_ALIASES = {"c": "command", "commands": "command", "hosts": "host", "ledgers": "ledger"}
+_ELSEWHERE = {
+    **dict.fromkeys(("out", "json", "jobs", "retries"), "Give it to `rehearse batch` as a flag."),
+    **dict.fromkeys(("from", "step", "allow-network"), "Continue a stored run with `rehearse run --from`."),
+    "sign": "Sign a receipt afterwards with `rehearse sign`.",
+    "defaults": "Defaults go at the top of the file, once, and apart from any rehearsal.",
+}
+
+
+class Faults:
+    """All that is wrong with a file. A fault that many entries share is told once."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._found: dict[tuple[str, str | None], set[int]] = {}
+
+    def add(self, line: int, message: str, hint: str | None) -> None:
+        self._found.setdefault((message, hint), set()).add(line)
+
+    @contextlib.contextmanager
+    def at(self, *lines: int) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            for line in lines:
+                self.add(line, error.message.removeprefix(f"{self._source}:{line}: "), error.hint)
+
+    def raise_any(self) -> None:
+        told = []
+        for (message, hint), lines in sorted(self._found.items(), key=lambda item: min(item[1])):
+            first, *rest = sorted(lines)
+            more = f" and {len(rest) - 10} more" if len(rest) > 10 else ""
+            also = f" (also line{'s' * (len(rest) > 1)} {', '.join(map(str, rest[:10]))}{more})" if rest else ""
+            told.append(f"{self._source}:{first}: {message}{also}" + (f"\n  {hint}" if hint else ""))
+        if told:
+            count = f"{len(told)} fault{'s' * (len(told) > 1)}"
+            raise InputError("\n".join([f"{self._source} has {count}, so nothing was started", *told]))
+
+
+class _Written:
+    """A mapping as the user wrote it, and where."""
+
+    def __init__(self, document: Document, value: Any, at: Location = (), line: int | None = None) -> None:
+        self._document, self._value, self._at, self._line = document, value, at, line
+        self.line = line or document.line_of(at)
+        self.lines: dict[str, int] = {}
+
+    def keys_checked(self, faults: Faults) -> dict[str, Any] | None:
+        """Its values by their flags' names; None if any is faulty."""
+        if not isinstance(self._value, dict):
+            faults.add(self.line, "this must be a mapping of keys to values", "For example: {command: make test}")
+            return None
+        values = {}
+        for written, value in self._value.items():
+            key = written.strip().lstrip("-").lower().replace("_", "-")
+            key = _ALIASES.get(key, key)
+            line = self._line or self._document.line_of((*self._at, written))
+            if key not in KEYS:
+                faults.add(line, f"unknown key {written!r}", _ELSEWHERE.get(key) or suggest(key, KEYS))
+            elif key in self.lines:
+                faults.add(line, f"the key {key!r} is given twice", "Merge the two.")
+            else:
+                self.lines[key] = line
+                try:
+                    Settings.model_validate({key: value})
+                    values[key] = value
+                except ValidationError as error:
+                    faults.add(line, *explain(error)[1:])
+        return values if len(values) == len(self._value) else None
+
+
+def read_entries(path: Path, overrides: Mapping[str, Any], faults: Faults) -> list[Entry]:
+    """The entries that are well formed. `overrides` win over the file."""
+    document = Document.read(path)
+    shared, listed = _from_lines(document, faults) if _is_json_lines(document) else _from_tree(document)
+    defaults = shared.keys_checked(faults)
+    if defaults and "name" in defaults:
+        faults.add(shared.lines["name"], "a name cannot be a default", "Give each rehearsal its own.")
+        defaults = None
+    entries: dict[str, Entry] = {}
+    alike: Counter[str] = Counter()
+    base = path.absolute().parent
+    for written in listed:
+        own = written.keys_checked(faults)
+        if own is None or defaults is None:
+            continue
+        settings = Settings.model_validate({**defaults, **own, **overrides})
+        name = settings.name or _name_for(own, alike)
+        entry = Entry(name, written.line, settings, base, {**shared.lines, **written.lines})
+        if (first := entries.setdefault(folder_for(name).lower(), entry)) is not entry:
+            faults.add(written.line, f"the name {name!r} is taken by line {first.line}", "Give each its own name.")
+    if not listed:
+        faults.raise_any()
+        raise InputError("it lists no rehearsal", source=document.name, hint=_SHAPE)
+    return list(entries.values())
+
+
+def _name_for(own: Mapping[str, Any], alike: Counter[str]) -> str:
+    """From what the entry says and not where it stands, so that adding a line renames nothing."""
+    settings = Settings.model_validate(own)
+    file = settings.patch or settings.steps or settings.prompt
+    about = Path(file).stem if file else next(iter(settings.command), settings.sha if "sha" in own else "")
+    name = f"{slug(about)[:24].rstrip('-.')}-{sha256(json.dumps(own, sort_keys=True).encode())[:8]}".lstrip("-")
+    alike[name] += 1
+    return name if alike[name] == 1 else f"{name}-{alike[name]}"
+
+
+def _is_json_lines(document: Document) -> bool:
+    lines = [line for line in document.text.split("\n") if line.strip()]
+    objects = len(lines) > 1 and all(line.startswith("{") for line in lines)
+    return objects or document.name.lower().endswith((".jsonl", ".ndjson"))
+
+
+def _from_lines(document: Document, faults: Faults) -> tuple[_Written, Sequence[_Written]]:
+    shared: _Written | None = None
+    listed: list[_Written] = []
+    for number, line in enumerate(document.text.split("\n"), 1):
+        try:
+            values = [value for _, value in Document(document.name, line.encode()).parse_lines()]
+        except InputError as error:
+            faults.add(number, error.message.removeprefix(f"{document.name}:1: "), error.hint)
+            continue
+        for value in values:
+            if isinstance(value, dict) and list(value) == ["defaults"] and not (listed or shared):
+                shared = _Written(document, value["defaults"] or {}, line=number)
+            else:
+                listed.append(_Written(document, value, line=number))
+    return shared or _Written(document, {}, line=1), listed
+
+
+def _from_tree(document: Document) -> tuple[_Written, Sequence[_Written]]:
+    tree = document.parse() or []
+    at: Location = ()
+    defaults = None
+    if isinstance(tree, dict):
+        for key in tree.keys() - {"defaults", "rehearsals"}:
+            raise document.error((key,), f"unknown key {key!r}", _SHAPE)
+        at, defaults, tree = ("rehearsals",), tree.get("defaults"), tree.get("rehearsals") or []
+    if not isinstance(tree, list):
+        raise document.error(at, "this must be a list", _SHAPE)
+    listed = [_Written(document, value, (*at, index)) for index, value in enumerate(tree)]
+    return _Written(document, defaults or {}, ("defaults",)), listed

@@ -1,0 +1,69 @@
+"""What a batch gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from runner.model.errors import Exit
+
+FORMAT = 1
+
+Status = Literal["passed", "failed", "error", "unfinished"]
+STATUSES: tuple[Status, ...] = ("passed", "failed", "error", "unfinished")
+
+_PRECEDENCE = (Exit.BUG, Exit.HOST_FAILED, Exit.RESIDUE, Exit.VIOLATION, Exit.STOPPED, Exit.FAILED)
+
+
+@dataclass(frozen=True, slots=True)
+class EntryResult:
+    name: str
+    line: int
+    pin: str
+    status: Status = "unfinished"
+    headline: str = "Not started"  # as at the top of its report
+    detail: str = ""
+    exit_code: int | None = None
+    verdict: str | None = None
+    verified: bool = False
+    run: str | None = None
+    host: str | None = None
+    attempts: int = 0
+    seconds: float = 0
+    directory: str | None = None  # relative to the batch's
+    report: str | None = None
+    resumed: bool = False  # an earlier command finished it
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    file: str
+    directory: str
+    entries: list[EntryResult]
+    seconds: float  # of this command, not of those that it resumed
+    signal: int | None = None
+    unreaped: list[str] = field(default_factory=list)  # hosts of any attempt that were not seen to be gone
+    notices: list[str] = field(default_factory=list)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {status: sum(entry.status == status for entry in self.entries) for status in STATUSES}
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(f"{count} {status}" for status, count in self.counts.items() if count)
+
+    @property
+    def exit_code(self) -> int:
+        """The gravest of the entries'. 2 means that nothing ran, so a refusal beside other results counts as 1."""
+        if self.signal:
+            return 128 + self.signal
+        codes = {entry.exit_code for entry in self.entries} | ({Exit.RESIDUE} if self.unreaped else set())
+        if codes in ({Exit.PASSED}, {Exit.BAD_INPUT}):
+            return int(codes.pop() or 0)
+        return int(next((code for code in _PRECEDENCE if code in codes), Exit.FAILED))
+
+    def to_json(self) -> dict[str, Any]:
+        totals = {"exit_code": self.exit_code, "counts": self.counts}
+        return {"format": FORMAT, **totals, **vars(self), "entries": [entry.to_json() for entry in self.entries]}

@@ -1,0 +1,44 @@
+"""A batch's result as JSON, as JUnit XML and as a page."""
+
+from pathlib import Path
+
+from runner.batch.directory import INDEX, JUNIT, SUMMARY, BatchDirectory
+from runner.batch.results import BatchResult, EntryResult
+from runner.record.receipt import json_bytes
+from runner.review.report.html import IndexRow, html_index
+from runner.review.report.junit import Case, junit_xml
+from runner.review.report.text import duration
+
+COLUMNS = ("Pin", "Host", "Attempts", "Time", "Why")
+
+
+def write_summaries(directory: BatchDirectory, result: BatchResult) -> None:
+    title = f"rehearse batch {Path(result.file).name}"
+    cases = [_case(entry) for entry in result.entries]
+    rows = [IndexRow(entry.name, entry.headline, _tone(entry), cells(entry), entry.report) for entry in result.entries]
+    if result.unreaped:
+        name, left = "hosts of earlier attempts", "\n".join(result.unreaped)
+        cases.append(Case(name, "error", "They were not seen to be gone.", left))
+        rows.insert(0, IndexRow(name, "Residue", "bad", ("", "", "", "", left)))
+    if result.signal:  # or a reader that counts only failures would call it green
+        cases.append(Case("the whole batch", "error", f"Signal {result.signal} interrupted it."))
+    directory.write(JUNIT, junit_xml(title, cases).encode())
+    directory.write(INDEX, html_index(title, COLUMNS, rows, result.summary).encode())
+    directory.write(SUMMARY, json_bytes(result.to_json()))
+
+
+def cells(entry: EntryResult) -> tuple[str, ...]:
+    took = duration(entry.seconds * 1000) if entry.run else ""
+    return entry.pin[:12], entry.host or "", str(entry.attempts), took, entry.detail
+
+
+def _case(entry: EntryResult) -> Case:
+    said = f"{entry.headline}. {entry.detail}".strip()
+    output = f"{said}\nRun {entry.run} of {entry.pin}, in {entry.directory}" if entry.run else said
+    return Case(entry.name, "skipped" if entry.status == "unfinished" else entry.status, said, output, entry.seconds)
+
+
+def _tone(entry: EntryResult) -> str:
+    if entry.status == "passed":
+        return "good" if entry.verdict == "proven" else "warn"
+    return "plain" if entry.status == "unfinished" else "bad"
