@@ -62,7 +62,7 @@ class PairingTranscript(Common):
     @classmethod
     def _only_one(cls, keep: object) -> object:
         if isinstance(keep, list):
-            raise invalid("it is a list, but a pairing has exactly one keep", "Give one object, or null.")
+            raise invalid("it is a list, but a pairing has exactly one keep", "Give one mapping, or null.")
         return keep
 
     def state(self) -> Pairing:

@@ -22,15 +22,24 @@ _NODE = re.compile(
 _PYTHON = sys.stdlib_module_names | {"annotationlib", "compression", "distutils", "imp", "cgi", "asyncore"}
 # Modules that are not named after their distributions.
 _PROVIDERS = {
-    **{"PIL": "pillow", "bs4": "beautifulsoup4", "cv2": "opencv-python", "sklearn": "scikit-learn"},
-    **{"attr": "attrs", "skimage": "scikit-image", "rest_framework": "djangorestframework", "_pytest": "pytest"},
+    "PIL": "pillow",
+    "bs4": "beautifulsoup4",
+    "cv2": "opencv-python",
+    "sklearn": "scikit-learn",
+    "attr": "attrs",
+    "skimage": "scikit-image",
+    "rest_framework": "djangorestframework",
+    "_pytest": "pytest",
 }
-_LOADERS = re.compile(r"require|import|__import__|(?:importlib\.)?import_module")
+_LOADERS = {
+    "call": ("__import__", "import_module", "importlib.import_module"),
+    "call_expression": ("require", "import"),
+}
 _OTHER_CODE = re.compile(r"\.(?:go|rs|rb|php|java|kt|cs|c|cc|cpp|swift|scala|vue|svelte|ipynb)$")
 
 
 def check_dependencies(files: Files, tree: Tree) -> Iterator[Check]:
-    found = []
+    found: list[Check] = []
     for path, (before, after) in sorted(files.items()):
         if after is None:
             continue
@@ -92,11 +101,10 @@ def _targets(syntax: Syntax, node: "Node", python: bool) -> Iterator[str]:
     elif node.type in ("import_statement", "export_statement", "import_require_clause"):
         if source := syntax.field(node, "source"):
             yield source[1:-1]
-    elif node.type in ("call", "call_expression") and _LOADERS.fullmatch(loader := syntax.field(node, "function")):
-        if python != (loader in ("require", "import")):
-            written = syntax.field(node, "arguments")
-            literal = re.match(r"\(\s*(['\"`])((?:\.|[^'\"`$]+(?=\1\s*[,)])))", written)
-            yield literal[2] if literal else ""
+    elif node.type in _LOADERS and syntax.field(node, "function") in _LOADERS[node.type]:
+        written = syntax.field(node, "arguments")
+        literal = re.match(r"\(\s*(['\"`])((?:\.|[^'\"`$]+(?=\1\s*[,)])))", written)
+        yield literal[2] if literal else ""
 
 
 def _is_local(name: str, importer: str, files: Files, tree: Tree) -> bool:

@@ -50,6 +50,7 @@ class Enforcer:
         if self._options.aside or not (wanted := self._ledger.runtime):
             return
         assert stage.host
+        found: dict[str, str | None] = {}
         if not (command := runtime.VERSION_COMMANDS.get(wanted.language)):
             check = Check("runtime", "unchecked", f"a host cannot be asked which {wanted.language} it has")
         else:
@@ -58,8 +59,9 @@ class Enforcer:
                 answer = stage.client.run(command, 60, 4096, None, None)
                 said = answer.stdout if answer.exit_code == 0 else ""
             version = re.search(runtime.NUMBER, said)
-            check = runtime.check_host(wanted, version[0] if version else None, f"the {stage.role} host")
-        self._enforce([check])
+            found = {"language": wanted.language, "version": version[0] if version else None}
+            check = runtime.check_host(wanted, found["version"], f"the {stage.role} host")
+        self._enforce([check], **found)
 
     def run_evidence(self, stage: Stage) -> None:
         """On a host of its own, so that nothing it does can reach the draft."""
@@ -140,10 +142,10 @@ class Enforcer:
                 each["answered"] = answered.get((inquiry["pairing_id"], each["command"]), each["answered"])
         return Rules.model_validate(state)
 
-    def _enforce(self, checks: Iterable[Check]) -> None:
+    def _enforce(self, checks: Iterable[Check], **fields: object) -> None:
         found = list(checks)
         for check in found:
-            self._record(check, **{"refused": True} if check.status == "failed" else {})
+            self._record(check, **fields, **{"refused": True} if check.status == "failed" else {})
         if failed := next((check for check in found if check.status == "failed"), None):
             raise RuleError(failed.rule, self._recorder.redactor.text(failed.message), hint=failed.hint)
 

@@ -12,8 +12,8 @@ _DID_NOT_START = re.compile(
     r"No module named|ImportError|SyntaxError|IndentationError|can't open file|_FailedTest|Ran 0 tests|no tests ran"
     r"|during collection|ERROR at setup|file or directory not found|ERROR: not found|error: unrecognized arguments"
     r"|Cannot find (?:module|package)|ERR_MODULE_NOT_FOUND|ERR_UNKNOWN_FILE_EXTENSION|Could not find '|bad option: "
-    r"|[Mm]issing script|ENOENT.{0,200}package\.json|No tests? (?:files )?found|Test suite failed to run|command not found"
-    r"|No rule to make target|\[(?:build|setup) failed\]|could not compile|cd: .{0,200}No such file"
+    r"|[Mm]issing script|ENOENT.{0,200}package\.json|No tests? (?:files )?found|Test suite failed to run"
+    r"|command not found|No rule to make target|\[(?:build|setup) failed\]|could not compile|cd: .{0,200}No such file"
 )
 
 

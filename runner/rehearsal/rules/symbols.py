@@ -171,8 +171,9 @@ class _JavaScript:
             members = [each for child in body.named_children for each in inner._statement(child, depth + 1)]
             shown = {local for local, _, _ in inner._exported}
             yield Declaration(name, "", True, syntax.line(node), "variable")
-            for each in members:
-                yield replace(each, name=f"{name}.{each.name}", public=each.public and each.name.split(".")[0] in shown)
+            for member in members:
+                public = member.public and member.name.partition(".")[0] in shown
+                yield replace(member, name=f"{name}.{member.name}", public=public)
         elif node.type.endswith("_declaration") or node.type in ("expression_statement", "ERROR"):
             for child in node.named_children:
                 yield from self._statement(child, depth + 1)

@@ -1,0 +1,211 @@
+"""`rehearse pair`."""
+
+import os
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from runner.bundle.dialects import parse_source
+from runner.bundle.inputs import at_root
+from runner.bundle.repository import working_tree
+from runner.cli.output import json_option, one_line, print_json, say
+from runner.model.documents import Document
+from runner.model.errors import InputError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_FORMATS = ("pairing", "questions", "assumptions")
+_question_option = click.option("--question", metavar="ID", help="Default: the only one.")
+
+
+def _common(command: F) -> F:
+    command = click.option("--ledger", metavar="FILE", help="The file. Default: the one at the clone's root.")(command)
+    command = click.option("--repo", default=".", metavar="PATH", help="Default: the clone you are in.")(command)
+    return json_option(command)
+
+
+@click.group()
+def pair_command() -> None:
+    """Write down a pairing: its questions, its dead ends and the one decision kept.
+
+    \b
+    Example:
+      rehearse pair start rounding --read tests
+      rehearse pair ask 'Round each line, or the total?' --path src/cart.py --command 'python -m pytest'
+      rehearse run --patch each-line.diff -c 'python -m pytest'
+      rehearse pair dead-end 'Rounding each line loses a cent' --run last
+      rehearse pair keep 'Round once, on the total'
+    """
+
+
+@pair_command.command()
+@click.argument("name", required=False)
+@click.option("--format", "form", type=click.Choice(_FORMATS, case_sensitive=False), default="pairing")
+@click.option("--host", metavar="HOST", help="For a pairing: where drafts run. Default: local.")
+@click.option("--path", "paths", multiple=True, metavar="GLOB", help="For the other two: files that may change.")
+@click.option("--read", multiple=True, metavar="GLOB", help="More files that may enter the host, such as tests.")
+@click.option("--forbid", multiple=True, metavar="GLOB", help="Files that never enter.")
+@click.option("--max-rounds", type=click.IntRange(1), metavar="N", help="Default: 3 for questions, else no cap.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@_common
+def start(
+    name: str | None,
+    form: str,
+    host: str | None,
+    paths: tuple[str, ...],
+    read: tuple[str, ...],
+    forbid: tuple[str, ...],
+    max_rounds: int | None,
+    force: bool,
+    repo: str,
+    ledger: str | None,
+    as_json: bool,
+) -> None:
+    """Write a new pairing-transcript.json, question-ledger.json or assumptions.yml."""
+    from runner.gates.pair import entries, files
+
+    root, name = _root(repo), name or f"{date.today()}-{os.urandom(3).hex()}"
+    if (form == "pairing") == bool(paths):
+        hint = "A pairing takes its paths from its questions; the other formats need --path."
+        raise InputError(f"--format {form} {'takes no' if paths else 'needs'} --path", hint=hint)
+    if (host is not None and form != "pairing") or (read and form == "questions"):
+        flag = "--read" if host is None else "--host"
+        raise InputError(f"--format {form} takes no {flag}", hint="Leave it out.")
+    if form == "questions":
+        value = entries.new_questions(name, paths, forbid, max_rounds or 3)
+    else:
+        pairing = form == "pairing"
+        value = entries.new_pairing(name, root, host or "local") if pairing else entries.new_assumptions(name, paths)
+        more = {"read": list(read), "forbid": list(forbid), "max_rounds": max_rounds}
+        value.update({key: item for key, item in more.items() if item})
+    path = _chosen(root, ledger, form) if ledger or os.path.lexists(root / entries.NAMES[form]) else None
+    files.create(path := path or root / entries.NAMES[form], value, force=force)
+    _tell(path, root, f"started {name}", value, as_json)
+
+
+@pair_command.command()
+@click.argument("text")
+@click.option("--path", metavar="FILE", help="The file that it is about.")
+@click.option("--command", metavar="COMMAND", help="The command that would prove an answer.")
+@click.option("--by", metavar="NAME", help="Who asks.")
+@_common
+def ask(
+    text: str, path: str | None, command: str | None, by: str | None, repo: str, ledger: str | None, as_json: bool
+) -> None:
+    """Record a question; in assumptions.yml, an unknown."""
+    from runner.gates.pair import entries, files
+
+    root = _root(repo)
+    with files.editing(target := _chosen(root, ledger)) as file:
+        entry = entries.ask(file, text, path, command, by)
+    _tell(target, root, f"asked {entry.get('id', text)}", entry, as_json)
+
+
+@pair_command.command()
+@click.argument("question")
+@click.argument("text")
+@_common
+def answer(question: str, text: str, repo: str, ledger: str | None, as_json: bool) -> None:
+    """Answer a question by its id, or an unknown by its number or some of its words."""
+    from runner.gates.pair import entries, files
+
+    root = _root(repo)
+    with files.editing(target := _chosen(root, ledger)) as file:
+        entry = entries.answer(file, question, text)
+    _tell(target, root, f"answered {question}", entry, as_json)
+
+
+@pair_command.command("dead-end")
+@click.argument("reason")
+@_question_option
+@click.option("--run", metavar="RUN", help="The run whose transcript holds the evidence.")
+@click.option("--step", type=click.IntRange(1), metavar="N", help="Default: its last command that failed.")
+@click.option("--command", metavar="COMMAND", help="Without a run: the command that failed.")
+@click.option("--exit-code", type=int, metavar="N", help="Without a run: how it failed.")
+@click.option("--touched", multiple=True, metavar="FILE", help="Without a run: the files that the attempt changed.")
+@_common
+def dead_end(reason: str, question: str | None, repo: str, ledger: str | None, as_json: bool, **failure: Any) -> None:
+    """Close an approach, with a reason of one line."""
+    from runner.gates.pair import entries, files
+
+    root = _root(repo)
+    with files.editing(target := _chosen(root, ledger)) as file:
+        entry = entries.dead_end(file, reason, question, entries.Failure(**failure))
+    _tell(target, root, f"recorded dead end {entry.get('id', '')}".strip(), entry, as_json)
+
+
+@pair_command.command()
+@click.argument("rationale")
+@_question_option
+@click.option("--path", "paths", multiple=True, metavar="FILE", help="What may change. Default: the question's.")
+@click.option("--command", metavar="COMMAND", help="What must pass. Default: the question's.")
+@_common
+def keep(
+    rationale: str,
+    question: str | None,
+    paths: tuple[str, ...],
+    command: str | None,
+    repo: str,
+    ledger: str | None,
+    as_json: bool,
+) -> None:
+    """Name the one decision kept, which ends the drafting."""
+    from runner.gates.pair import entries, files
+
+    root = _root(repo)
+    with files.editing(target := _chosen(root, ledger, "pairing")) as file:
+        entry = entries.keep(file, rationale, question, paths, command)
+    _tell(target, root, f"kept {entry['id']}, for {', '.join(entry['allowed_paths'])}", entry, as_json)
+
+
+@pair_command.command("status")
+@_common
+def status_command(repo: str, ledger: str | None, as_json: bool) -> None:
+    """Say where each ledger stands, and what to do next."""
+    from runner.gates.pair.status import status
+
+    root = _root(repo)
+    paths = [Path(ledger).expanduser()] if ledger else _present(root, _FORMATS)
+    found = [status(parse_source(Document.read(path)), root) for path in paths]
+    if as_json:
+        print_json({"ledgers": list(map(vars, found))})
+    for each in () if as_json else found:
+        say(one_line(Path(each.ledger).name), bold=True)
+        for line in (*each.facts, f"Next: {each.next}"):
+            say(f"  {one_line(line)}")
+
+
+def _root(repo: str) -> Path:
+    start = Path(repo).expanduser()
+    if not (root := working_tree(start) if start.is_dir() else None):
+        raise InputError("it is not in a git working tree", source=repo, hint="Give --repo a clone's path.")
+    return root
+
+
+def _present(root: Path, forms: tuple[str, ...]) -> list[Path]:
+    from runner.gates.pair.entries import NAMES
+
+    if found := [root / NAMES[form] for form in forms if at_root(root, NAMES[form])]:
+        return found
+    raise InputError(f"there is no {' or '.join(NAMES[form] for form in forms)}", hint="Run `rehearse pair start`.")
+
+
+def _chosen(root: Path, ledger: str | None, *forms: str) -> Path:
+    found = [Path(ledger).expanduser()] if ledger else _present(root, forms or _FORMATS)
+    if len(found) > 1:
+        raise InputError(f"there are {' and '.join(path.name for path in found)}", hint="Name one with --ledger.")
+    return found[0]
+
+
+def _tell(path: Path, root: Path, done: str, entry: dict[str, Any], as_json: bool) -> None:
+    from runner.gates.pair.status import status
+
+    now = status(parse_source(Document.read(path)), root)
+    if as_json:
+        print_json({"entry": entry, **vars(now)})
+    else:
+        say(one_line(f"{path.name}: {done}"))
+        say(one_line(f"Next: {now.next}"))

@@ -1,0 +1,122 @@
+"""What the pairing, assumptions and questions gates have in common."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from runner.bundle.dialects import parse_source
+from runner.bundle.dialects.native import Common
+from runner.bundle.inputs import POLICY_NAME
+from runner.bundle.ledger import LEDGER_NAMES, load_ledger
+from runner.bundle.patches import build_patch
+from runner.bundle.request import Request
+from runner.bundle.scope import Scope
+from runner.bundle.source import GitSource
+from runner.gates.change import Change, Files, Finding
+from runner.gates.settings import APPLIED
+from runner.model.documents import Document
+from runner.model.errors import HostError, InputError
+from runner.model.patterns import PatternSet
+from runner.record import directory as names
+from runner.record.directory import RunDirectory
+from runner.record.lines import Line, Reader
+from runner.record.receipt import json_bytes
+from runner.rehearsal.lifecycle import Run
+from runner.rehearsal.rules.model import Check, PinnedTree
+from runner.rehearsal.rules.patch import check_patch
+from runner.rehearsal.script import Script
+
+M = TypeVar("M", bound=Common)
+
+ASSUMPTIONS = "assumptions.yml"
+
+
+def model_of(document: Document, dialect: type[M]) -> M:
+    model = parse_source(document).model
+    if not isinstance(model, dialect):
+        raise InputError("its keys are those of another kind of ledger", source=document.name, hint="Rename it.")
+    return model
+
+
+def is_present(change: Change, name: str) -> bool:
+    return bool(change.after(name) or change.trusted(name))
+
+
+def missing(change: Change, name: str, gate: str) -> Finding:
+    """A finished ledger may be removed, by a change that does nothing else."""
+    retired = change.before(name) and not change.files.keys() - {name} and gate not in (change.settings.require or ())
+    if retired:
+        return Finding("note", "missing", "the change only removes this, which ends its rules", name)
+    return Finding("failed", "missing", "it is missing; `rehearse pair start` writes one", name)
+
+
+def drafted(change: Change) -> Files:
+    """The files that a scope must cover. The assumptions have a gate of their own."""
+    exempt = PatternSet.parse(change.settings.exempt)
+    return {path: pair for path, pair in change.files.items() if path != ASSUMPTIONS and not exempt.matches(path)}
+
+
+def within(change: Change, scope: Scope, rule: str, name: str) -> Iterator[Finding]:
+    outside = {path: reason for path in drafted(change) if (reason := scope.why_unwritable(path))}
+    for path, reason in outside.items():
+        yield Finding("failed", rule, f"by {name} it may not change: it is {reason}", path)
+    if not outside:
+        yield Finding("passed", rule, f"the change stays inside {name}")
+
+
+def findings(checks: Iterable[Check], path: str | None = None) -> Iterator[Finding]:
+    for check in checks:
+        if check.status == "unchecked":
+            yield Finding("note", check.rule, f"unchecked: {check.message}", check.path or path, check.line)
+        else:
+            yield Finding(check.status, check.rule, check.message, check.path or path, check.line)
+
+
+def on_the_patch(change: Change, documents: Sequence[Document]) -> Iterator[Finding]:
+    files = {path: pair for path, pair in change.files.items() if path != ASSUMPTIONS}
+    tree = PinnedTree(GitSource(change.repo, change.merge_base))
+    yield from findings(check_patch(load_ledger(documents, read=["."]), files, tree))
+
+
+def runs_with(change: Change) -> Iterator[RunDirectory]:
+    """The applied runs that the change adds. The receipt gate is what verifies them."""
+    folders = dict.fromkeys("/".join(p.split("/")[:3]) for p in change.all_paths if p.startswith(f"{APPLIED}/"))
+    return (directory for folder in folders if (directory := change.unpack(folder)))
+
+
+def lines_of(directory: RunDirectory, kind: str) -> list[Line]:
+    with directory.open(names.TRANSCRIPT) as handle:
+        return [line for line in Reader(handle) if line["type"] == kind]
+
+
+def run_clean(change: Change, own: Document, commands: Sequence[str], files: Files) -> list[Line]:
+    """Each command's result on a fresh host that has the merge base with `files`, but for what a ledger forbids.
+
+    The policy is the base's, and so are the set-up and the variables where its ledgers give any.
+    """
+    trusted = [document for name in LEDGER_NAMES if name != own.name and (document := change.trusted(name))]
+    ledgers = [load_ledger([document], read=["."]).to_json() for document in (*trusted, own)]
+    ledger: dict[str, object] = {"read": ".", "prove": list(commands)}
+    ledger["forbid"] = [pattern for each in ledgers for pattern in each["forbid"]]
+    for key in ("setup", "env", "runtime", "scratch"):
+        ledger[key] = next((each[key] for each in ledgers if each.get(key)), None)
+    request = Request(
+        change.repo,
+        change.merge_base,
+        [Document("the gate's ledger", json_bytes(ledger), "generated")],
+        policy=change.trusted(POLICY_NAME) or "default",
+        prompt=Document("the gate's prompt", b"Run a gate's commands on a clean checkout.\n", "generated"),
+        given=Document("the change", build_patch(files), "generated") if files else None,
+    )
+    with Run(replace(change.options, request=request, aside=True, out=None), Script(())) as run:
+        pass
+    assert run.receipt
+    if run.receipt.residue.status != "clean":
+        raise HostError(f"run {run.id}'s residue is {run.receipt.residue.status}", hint="See `rehearse audit`.")
+    return [line["result"] for line in lines_of(run.directory, "proof")]
+
+
+def ending(result: Line) -> str:
+    said = [line.strip() for line in (result["stdout"] or result["stderr"]).splitlines() if line.strip()]
+    how = f"exit {result['exit_code']}" if result["exit_code"] else result["status"]
+    return f"{how}: {said[-1][:200]}" if said else str(how)
