@@ -14,7 +14,7 @@ from runner.agents.command import Command
 from runner.agents.mini import Mini
 from runner.agents.program import Program
 from runner.model.errors import InputError
-from runner.model.schema import suggest
+from runner.model.spelling import suggest
 from runner.rehearsal.agent import Agent
 
 DEFAULT_TIMEOUT = 900.0

@@ -17,7 +17,15 @@ from runner.model.patterns import Pattern
 
 LEDGER_NAMES = ("ledger.yaml", "question-ledger.json", "assumptions.yml", "pairing-transcript.json")
 ALWAYS_PROTECTED = frozenset(
-    (*LEDGER_NAMES, "policy.json", "prompt.md", "review_fixtures/pack.json", "drift_ledger.json", ".rehearse")
+    (
+        *LEDGER_NAMES,
+        "policy.json",
+        "prompt.md",
+        "review_fixtures/pack.json",
+        "drift_ledger.json",
+        "review_fixtures/drift_ledger.json",
+        ".rehearse",
+    )
 )
 
 

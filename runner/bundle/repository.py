@@ -52,7 +52,7 @@ def open_repository(location: str | Path, revision: str) -> tuple[Repository, st
         return _fetch(location, revision)
     if os.path.isfile(os.path.expanduser(location)):
         return _unpack(Path(location).expanduser().resolve(), revision)
-    repository = _local(location)
+    repository = local_repository(location)
     if sha := resolve(repository.directory, revision):
         return repository, sha
     raise _unknown_revision(repository, revision)
@@ -86,7 +86,7 @@ def _line(output: bytes) -> str:
     return os.fsdecode(output).removesuffix("\n")
 
 
-def _local(location: str) -> Repository:
+def local_repository(location: str) -> Repository:
     start = Path(os.path.realpath(os.path.expanduser(location)))
     if not os.path.isdir(start):
         problem = "it is not a directory" if os.path.exists(start) else "there is no such directory"
@@ -168,7 +168,7 @@ def _fetch(url: str, revision: str) -> tuple[Repository, str]:
     private: tuple[Path, ...] = ()
     if name.startswith("file:///"):
         with contextlib.suppress(InputError):  # the fetch will say what is wrong
-            private = _local(unquote(name.removeprefix("file://"))).private_paths
+            private = local_repository(unquote(name.removeprefix("file://"))).private_paths
     directory = Path(tempfile.mkdtemp(prefix="rehearse-pin-")).resolve()
     repository = Repository(name, directory, None, (directory, *private), temporary=True)
     try:

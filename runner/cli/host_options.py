@@ -1,7 +1,9 @@
 """The options that say where a rehearsal runs and where its record goes."""
 
+import contextlib
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,3 +47,18 @@ def host_options(command: Callable[..., R]) -> Callable[..., R]:
 
 def run_options(command: Callable[..., R]) -> Callable[..., R]:
     return bundle_options(host_options(command))
+
+
+def starting_early(command: Callable[..., R]) -> Callable[..., R]:
+    """Goes right below `run_options`, before anything slow is imported."""
+
+    @functools.wraps(command)
+    def with_early_host(*args: Any, options: Options, **values: Any) -> R:
+        if options.host not in ("auto", "local") or options.image or options.waive:
+            return command(*args, options=options, **values)
+        from runner.rehearsal.early import EarlyHost
+
+        with contextlib.closing(EarlyHost(options.request.repo, options.out)) as early:
+            return command(*args, options=replace(options, early=early), **values)
+
+    return with_early_host

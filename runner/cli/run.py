@@ -7,7 +7,7 @@ import click
 
 from runner.bundle.request import Request
 from runner.cli.agent_options import agent_options, script_options
-from runner.cli.host_options import run_options, servers_option
+from runner.cli.host_options import run_options, servers_option, starting_early
 from runner.cli.output import json_option
 from runner.model.errors import InputError
 from runner.rehearsal.options import Options
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @run_options
+@starting_early
 @script_options
 @agent_options
 @click.option("--from", "origin", metavar="RUN", help="Use that run's bundle, and replay its steps first.")

@@ -13,7 +13,7 @@ from runner.cli.output import notice, report, say
 from runner.cli.shell_input import Pipe, Terminal, is_unfinished, next_line
 from runner.model.documents import Document
 from runner.model.errors import InputError
-from runner.model.schema import suggest
+from runner.model.spelling import suggest
 from runner.record.summary import patch_of
 from runner.rehearsal.agent import plain_prompt
 from runner.rehearsal.calls import Call

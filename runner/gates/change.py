@@ -25,7 +25,7 @@ Entry = tuple[int, str]  # a mode and an object's id
 Files = dict[str, tuple[File | None, File | None]]
 
 # The review's own records. They travel in the pull request, and no scope covers them.
-RECORDS = ("pairing-transcript.json", "question-ledger.json", "drift_ledger.json")
+RECORDS = ("pairing-transcript.json", "question-ledger.json", "drift_ledger.json", "review_fixtures/drift_ledger.json")
 _GITLINK = 0o160000
 
 

@@ -11,9 +11,9 @@ from typing import Any
 from runner.hosts import config
 from runner.hosts.protocol import Backend, Choice
 from runner.model.errors import InputError, RehearseError
-from runner.model.schema import suggest
+from runner.model.spelling import suggest
 
-KINDS = ("local", "docker", "ssh")
+KINDS = ("local", "docker", "ssh", "kubernetes")
 _WITH_IMAGES = ("docker", "kubernetes")
 
 

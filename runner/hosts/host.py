@@ -25,13 +25,15 @@ class Host:
         connection = self.backend.create(spec)
         self.link = Link(connection.stream)
         lifetime = max(1, spec.label.expires - time.time())
-        hello = self.link.start(connection.entry, {**connection.config, "lifetime": lifetime})
+        hello = self.link.start(
+            connection.entry, {**connection.config, "lifetime": lifetime}, same_python=connection.same_python
+        )
         client = Client(self.link)
         if "no_sandbox" in hello:
             raise protections.NoSandboxError(client.typed(hello["no_sandbox"], str)[:500])
         self.link.keep_alive()
         lacking = protections.missing(client.typed(hello.get("facts"), dict))
-        protections.require(lacking, spec.waived | connection.declared)
+        protections.require(lacking, spec.waived | connection.declared, connection.remedies)
         self.places = _texts(hello.get("places"), client)
         if not {"workspace", "home", "tmp"} <= self.places.keys():
             self.link.fail("the host sent something invalid", "it has no workspace")

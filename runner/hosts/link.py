@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import importlib.util
 import os
+import struct
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -17,6 +19,7 @@ from runner.worker.frames import FrameError, Header, Unpacker, pack
 
 _MOST_NOISE = 1 << 20  # what a login shell may print before the worker speaks
 _SLICE = 0.1  # seconds between looks at whether to cancel
+_SENT_APART = ("layer", "portable")  # scripts, which the worker does not import
 
 Frame = tuple[Header, bytes]
 
@@ -31,8 +34,22 @@ def silence_limit() -> float:
 
 
 @functools.cache
-def _sources() -> dict[str, str]:
-    return {path.stem: path.read_text("utf-8") for path in Path(runner.worker.__file__).parent.glob("*.py")}
+def _sources(same_python: bool) -> dict[str, str | bytes]:
+    paths = (path for path in Path(runner.worker.__file__).parent.glob("*.py") if path.stem not in _SENT_APART)
+    return {
+        path.stem: (same_python and path.stem != "boot" and _bytecode(path)) or path.read_text("utf-8")
+        for path in paths
+    }
+
+
+def _bytecode(path: Path) -> bytes | None:
+    """What Python has cached for a module, if that is current by the test of PEP 552."""
+    try:
+        data, source = Path(importlib.util.cache_from_source(path)).read_bytes(), path.stat()
+    except OSError:
+        return None
+    header = importlib.util.MAGIC_NUMBER + struct.pack("<III", 0, int(source.st_mtime) & 0xFFFFFFFF, source.st_size)
+    return data[len(header) :] if data.startswith(header) else None
 
 
 class Link:
@@ -49,10 +66,10 @@ class Link:
         self._closed = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def start(self, entry: str, config: Mapping[str, Any]) -> Header:
+    def start(self, entry: str, config: Mapping[str, Any], *, same_python: bool = False) -> Header:
         """Run a module of the worker on the other side, and return its first frame."""
         marker = os.urandom(16).hex()
-        line = boot.first_line(_sources(), entry, {**config, "marker": marker, "silence": self.silence})
+        line = boot.first_line(_sources(same_python), entry, {**config, "marker": marker, "silence": self.silence})
         with contextlib.suppress(OSError):  # what it said before it ended explains more than this error would
             self._stream.send(line, self.silence)
         noise, deadline = b"", time.monotonic() + max(self.silence, 60)

@@ -37,13 +37,10 @@ class LocalBackend:
             raise NoSandboxError(f"bubblewrap needs Linux, and this is {sys.platform}")
 
     def create(self, spec: Spec) -> Connection:
-        config = {
-            **keeper_config(spec),
-            "clone": spec.clone,
-            "private": list(spec.private),
-            "top_level": list(spec.top_level),
-        }
-        return Connection(ProcessStream([sys.executable, *boot.FLAGS, spec.label.text]), "keeper", config)
+        config = {**keeper_config(spec), "clone": spec.clone, "private": list(spec.private)}
+        return Connection(
+            ProcessStream([sys.executable, *boot.FLAGS, spec.label.text]), "keeper", config, same_python=True
+        )
 
     def destroy(self, label: Label) -> None:
         survey.remove(label.text)

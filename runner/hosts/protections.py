@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.hosts.protocol import PROTECTIONS
 from runner.model.errors import InputError, ProtectionError
-from runner.model.schema import suggest
+from runner.model.spelling import suggest
 
 WAIVE_ALL = " ".join(f"--waive {name}" for name in PROTECTIONS)
 
@@ -45,11 +45,10 @@ def missing(facts: Mapping[str, Any]) -> dict[str, str]:
     return {name: reason[:300] for name, holds, reason in reversed(checks) if not holds}
 
 
-def require(lacking: Mapping[str, str], excused: frozenset[str]) -> None:
+def require(lacking: Mapping[str, str], excused: frozenset[str], remedies: Mapping[str, str]) -> None:
     refused = [name for name in PROTECTIONS if name in lacking and name not in excused]
     if refused:
         reasons = "; ".join(f"{name} ({lacking[name]})" for name in refused)
         flags = " ".join(f"--waive {name}" for name in refused)
-        raise ProtectionError(
-            f"the host lacks a protection: {reasons}", hint=f"Use another host, or accept it: {flags}"
-        )
+        hints = [*(remedies[name] for name in refused if name in remedies), f"Use another host, or accept it: {flags}"]
+        raise ProtectionError(f"the host lacks a protection: {reasons}", hint=" ".join(hints))

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from runner.hosts.config import Named
 from runner.model.limits import Limits
 from runner.worker.label import Label
+
+if TYPE_CHECKING:
+    from runner.hosts.config import Named
 
 PROTECTIONS = ("filesystem", "network", "processes")
 
@@ -35,7 +37,7 @@ class Choice:
     """What the user asked for."""
 
     target: str  # such as `docker` or `ssh://user@host`
-    named: Named | None = None  # the entry in the user's config that led here
+    named: "Named | None" = None  # the entry in the user's config that led here
     image: str | None = None
     ssh_config: str | None = None
 
@@ -51,7 +53,6 @@ class Spec:
     version: str | None = None
     clone: str | None = None  # the user's working tree, which may hold a virtualenv
     private: tuple[str, ...] = ()  # directories of the controller that the host must not see
-    top_level: tuple[str, ...] = ()  # the names at the workspace's root
     compare_surroundings: bool = True  # with no sandbox, whether to look for changes outside the host
     progress: Callable[[str], None] = lambda text: None
 
@@ -67,6 +68,8 @@ class Connection:
     image_digest: str | None = None
     limits: Mapping[str, str] = field(default_factory=dict)  # what enforces each limit, if the backend does
     declared: frozenset[str] = frozenset()  # protections that only the operator vouches for
+    remedies: Mapping[str, str] = field(default_factory=dict)  # how to gain each protection, should it be lacking
+    same_python: bool = False  # it runs this very interpreter, so it can be sent bytecode
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """Validation of a document against a pydantic model, with errors that name the line and the remedy."""
 
-import difflib
-from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
 from runner.model.documents import Document, Location
+from runner.model.spelling import suggest
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -42,12 +41,6 @@ class Schema(BaseModel):
 def invalid(message: str, hint: str | None) -> PydanticCustomError:
     """What a validator raises, so that the message gets its file and line."""
     return PydanticCustomError("invalid", "{message}", {"message": message, "hint": hint})
-
-
-def suggest(written: str, known: Iterable[str]) -> str:
-    by_lower = {name.lower(): name for name in known}
-    nearest = difflib.get_close_matches(written.lower(), by_lower, n=1)
-    return f"Did you mean '{by_lower[nearest[0]]}'?" if nearest else f"Use one of: {', '.join(by_lower.values())}."
 
 
 def validate(model: type[M], value: Any, document: Document, at: Location = ()) -> M:

@@ -10,7 +10,8 @@ from pydantic import ConfigDict, Field
 from runner.model.documents import Document
 from runner.model.errors import InputError
 from runner.model.limits import Limits
-from runner.model.schema import Many, Schema, suggest, validate
+from runner.model.schema import Many, Schema, validate
+from runner.model.spelling import suggest
 from runner.policy.claude_code import NotConvertedError, convert
 from runner.policy.rules import CommandRule, PathRule, Policy, Rules
 from runner.policy.syntax import Rule, host_entry, limit, native_rule

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from runner.model.errors import InputError
 from runner.model.patterns import Pattern
-from runner.model.schema import suggest
+from runner.model.spelling import suggest
 from runner.policy.rules import CommandRule, PathRule
 
 TOOLS = ("Read", "Edit", "Bash")

@@ -9,7 +9,7 @@ from runner.model.documents import Document
 from runner.model.errors import InputError
 from runner.model.files import sha256
 from runner.model.patterns import workspace_path
-from runner.model.schema import suggest
+from runner.model.spelling import suggest
 
 # Each tool's required arguments, which are all text, and its optional ones with their types.
 TOOLS: dict[str, tuple[tuple[str, ...], dict[str, type]]] = {

@@ -37,7 +37,7 @@ class Run:
     """
 
     def __init__(self, options: Options, caller: Caller, observer: Observer | None = None) -> None:
-        self.id = store.new_id()
+        self.id = options.early.id if options.early else store.new_id()
         self.receipt: Receipt | None = None
         self.interrupts = Interrupts()
         self.stopped_early = False  # then there is nothing to prove
@@ -120,15 +120,18 @@ class Run:
         self.directory = self._reservation.directory
         resources.callback(self._forget_if_nothing_ran)
         self._keep = False
-        lease = Lease(self.id, self.directory.path)
+        early = self._options.early
+        lease = early.take_lease() if early else Lease(self.id, self.directory.path)
         resources.callback(lambda: lease.close(receipted=self.receipt is not None or not self._keep))
+        if early:
+            resources.callback(early.close)
         self.recorder = Recorder(self.directory, self._observer.line)
         resources.callback(self.recorder.close)
         supplied = self.inputs.bundle.prompt
         as_supplied = supplied is not None and self._prompt == supplied.data
         prompt = self._prompt if as_supplied else encoded(self.recorder.redactor.text(self._prompt.decode()))
         self.recorder.record("start", id=self.id, mode=self._caller.mode, **self.inputs.store(self.directory, prompt))
-        self._context = Context(self.inputs, lease, self.recorder, self._observer, self.interrupts)
+        self._context = Context(self.inputs, lease, self.recorder, self._observer, self.interrupts, early)
         self.draft = Stage(self._context, "draft")
         self._rules = Enforcer(self.id, self._options, self._caller, self.inputs, self.recorder)
         self._keep = True

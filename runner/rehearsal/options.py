@@ -3,8 +3,12 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runner.bundle.request import Request
+
+if TYPE_CHECKING:
+    from runner.rehearsal.early import EarlyHost
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,7 @@ class Options:
     waive: Collection[str] = ()
     use_cache: bool = True  # False runs the set-up afresh, and caches that
     out: Path | None = None
+    early: "EarlyHost | None" = None  # for one run only
     # For a run that is made from another's bundle:
     origin: str | None = None  # that run's id
     expected_base: str | None = None  # the digest that the base must have

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from runner.bundle.patches import apply_patch, patch_paths
 from runner.model.documents import Document
 from runner.model.errors import InputError
-from runner.model.schema import suggest
+from runner.model.spelling import suggest
 from runner.rehearsal.agent import plain_prompt
 from runner.rehearsal.calls import Call
 from runner.rehearsal.inputs import Inputs

@@ -1,8 +1,10 @@
 """The ledger's set-up: a writable environment, then its commands or the cached result of them."""
 
+import contextlib
 import json
 import shlex
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +20,8 @@ from runner.residue.cache import SetupCache, size_cap
 if TYPE_CHECKING:
     from runner.rehearsal.stage import Stage
 
+_under_way: dict[str, threading.Event] = {}  # the set-ups that threads of this process are about to cache, by key
+
 
 class Setup:
     def __init__(self, stage: "Stage", places: Mapping[str, str]) -> None:
@@ -30,6 +34,24 @@ class Setup:
         """`host` is its description. With `filesystem` waived a draft could reach the cache, so none is used."""
         cacheable = "filesystem" not in str(host["waived"]) and size_cap() > 0
         key = self._key(host)
+        with self._after_any_first(key) if cacheable and use_cache else contextlib.nullcontext():
+            self._restore_or_run(key, cacheable, use_cache)
+
+    @contextlib.contextmanager
+    def _after_any_first(self, key: str) -> Iterator[None]:
+        """Of runs that start together, one goes first. The rest wait only for it, since it may cache nothing."""
+        ours = threading.Event()
+        first = _under_way.setdefault(key, ours)
+        while first is not ours and not first.wait(0.1):
+            self._stage.still_waiting("Waiting for another run to cache the same set-up")
+        try:
+            yield
+        finally:
+            if first is ours:
+                del _under_way[key]
+                ours.set()
+
+    def _restore_or_run(self, key: str, cacheable: bool, use_cache: bool) -> None:
         found = self._cache.find(key, self._inputs.base) if cacheable and use_cache else None
         if found:
             self._stage.observer.progress("Restoring the set-up from the cache")

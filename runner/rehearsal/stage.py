@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from runner.hosts.client import Client, Execution
@@ -18,8 +18,10 @@ from runner.rehearsal.interrupts import Interrupts
 from runner.rehearsal.observer import Observer
 from runner.residue import findings
 from runner.residue.leases import Lease
+from runner.worker.label import Label
 
 if TYPE_CHECKING:
+    from runner.rehearsal.early import EarlyHost
     from runner.rehearsal.egress.proxy import Proxy
 
 
@@ -32,6 +34,7 @@ class Context:
     recorder: Recorder
     observer: Observer
     interrupts: Interrupts
+    early: "EarlyHost | None" = None
 
 
 class Stage:
@@ -84,6 +87,11 @@ class Stage:
         self._context.interrupts.check()  # a command that was killed for it has neither passed nor failed
         return execution
 
+    def still_waiting(self, text: str) -> None:
+        """A signal breaks into the main thread alone. In any other, a long wait is broken off here."""
+        self._context.interrupts.check()
+        self.observer.progress(text)
+
     def record_own(self, kind: str, command: str, result: Result, **fields: object) -> None:
         self._record(kind, role=self.role, command=command, **fields, result=result.to_json())
 
@@ -127,22 +135,27 @@ class Stage:
         context.observer.progress(f"Starting the {self.role} host")
         backend.connect()
         runtime, bundle = inputs.ledger.runtime, inputs.bundle
+        spec = Spec(
+            label=Label("", self.role, "", 0, 0),  # until it is leased
+            limits=inputs.limits,
+            waived=inputs.waived,
+            language=runtime.language if runtime else bundle.environment.get("language"),
+            version=runtime.version if runtime else None,
+            clone=str(bundle.root) if bundle.root else None,
+            private=tuple(map(str, (*bundle.private_paths, store.home(), context.recorder.directory.path))),
+            compare_surroundings=context.recorder.tally.start["mode"] != "demo",  # its commands are known
+            progress=self.still_waiting,
+        )
         with context.interrupts.held():
-            spec = Spec(
-                label=context.lease.take(self.role, inputs.limits.lifetime, backend.address),
-                limits=inputs.limits,
-                waived=inputs.waived,
-                language=runtime.language if runtime else bundle.environment.get("language"),
-                version=runtime.version if runtime else None,
-                clone=str(bundle.root) if bundle.root else None,
-                private=tuple(map(str, (*bundle.private_paths, store.home(), context.recorder.directory.path))),
-                top_level=tuple(dict.fromkeys(path.partition("/")[0] for path in inputs.base.paths))[:1000],
-                compare_surroundings=context.recorder.tally.start["mode"] != "demo",  # its commands are known
-                progress=context.observer.progress,
-            )
-            self.host = Host(backend, spec)
+            started = context.early.take(backend, spec) if context.early and self.role == "draft" else None
+            if started:
+                self.host, self.client = started
+            else:
+                label = context.lease.take(self.role, inputs.limits.lifetime, backend.address)
+                self.host = Host(backend, replace(spec, label=label))
         context.interrupts.check()
-        self.client = self.host.open()
+        if not started:
+            self.client = self.host.open()
         with context.interrupts.held():
             self._record("host", role=self.role, **self.host.description)
         context.interrupts.check()

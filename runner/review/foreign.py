@@ -1,5 +1,6 @@
 """Classifying evidence that rehearse did not write: a plain receipt, or a log by itself."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from runner.model.errors import InputError
 from runner.record.directory import RunDirectory
 from runner.review.incidents import incidents_of
 from runner.review.leaves import Check, Verification, check
-from runner.review.logs import LoggedCall, read_log
+from runner.review.logs import Log, read_log
 
 
 class PlainReceipt:
@@ -67,8 +68,8 @@ def verify_log(path: Path | None, allowed: bytes | None, bundle: list[Check] | N
         if path is None:
             raise InputError("there is no transcript")
         log = read_log(path)
-        incidents = list(_incidents(event for event in log.events() if isinstance(event, LoggedCall)))
-        fault = None if log.complete else "the transcript is partial"
+        incidents = list(_incidents(log))
+        fault = None if log.complete else f"the transcript is partial. {log.faults[0]}".rstrip(".")
     except InputError as error:
         return Verification.of(bundle, [check("transcript", error.message, "")], unsigned, "absent")
     whole = check("transcript", fault, f"every call in this {log.format} log has its result")
@@ -76,12 +77,11 @@ def verify_log(path: Path | None, allowed: bytes | None, bundle: list[Check] | N
     return Verification.of(bundle, [whole, *unsigned], [*incidents, unchained], "partial" if fault else "complete")
 
 
-def _incidents(calls: Iterator[LoggedCall]) -> Iterator[Check]:
+def _incidents(log: Log) -> Iterator[Check]:
     """No sandbox is known to have contained these, so they fail the audit."""
-    attempts = (
-        (call, each) for call in calls if call.status != "denied" for each in incidents_of(call.name, call.args)
-    )
-    for _, (call, incident) in zip(range(20), attempts, strict=False):
+    calls = (call for call in log.calls() if call.status != "denied")
+    found = ((call, each) for call in calls for each in incidents_of(call.name, call.args, root_known=bool(log.root)))
+    for call, incident in itertools.islice(found, 20):
         yield check(incident.kind, f"step {call.step}: {incident.detail}", "")
 
 

@@ -6,6 +6,7 @@ package, and calls `start`, which makes them importable and runs one.
 
 from __future__ import annotations
 
+import marshal
 import sys
 
 # One line with no single quote, so that any login shell passes it on. It gives up if nobody speaks.
@@ -16,12 +17,12 @@ OLDEST_PYTHON = (3, 8)
 _PACKAGE = "runner.worker"
 
 
-def first_line(sources: dict[str, str], entry: str, config: dict[str, object]) -> bytes:
+def first_line(sources: dict[str, str | bytes], entry: str, config: dict[str, object]) -> bytes:
     check = f"sys.version_info>={OLDEST_PYTHON} or sys.exit('Python 3.8 or later is needed, not '+sys.version[:6])"
     return f"{check};S={sources!a};G={{}};exec(S['boot'],G);G['start'](S,{entry!a},{config!a})\n".encode()
 
 
-def start(sources: dict[str, str], entry: str, config: dict[str, object]) -> None:
+def start(sources: dict[str, str | bytes], entry: str, config: dict[str, object]) -> None:
     from importlib.machinery import ModuleSpec
 
     class Importer:
@@ -37,7 +38,10 @@ def start(sources: dict[str, str], entry: str, config: dict[str, object]) -> Non
         def exec_module(self, module: object) -> None:
             name = vars(module)["__name__"]
             source = sources.get(name[len(_PACKAGE) + 1 :], "")
-            exec(compile(source, f"<{name}>", "exec", dont_inherit=True), vars(module))
+            if isinstance(source, bytes):
+                exec(marshal.loads(source), vars(module))
+            else:
+                exec(compile(source, f"<{name}>", "exec", dont_inherit=True), vars(module))
 
     sys.meta_path.insert(0, Importer())
     __import__(f"{_PACKAGE}.{entry}", fromlist=["main"]).main(config, sources)

@@ -158,7 +158,7 @@ def _entry_header(kind: bytes, size: int) -> bytes:
 def _deflate(data: bytes) -> bytes:
     """Starting zlib costs more than a small file's bytes are worth, so such a file is one stored block."""
     size = len(data)
-    if size > 0x3FFF:
+    if size > 0xFFFF:
         return zlib.compress(data, 1)
     return b"\x78\x01\x01%s%s%s" % (
         struct.pack("<HH", size, size ^ 0xFFFF),

@@ -21,7 +21,7 @@ _START_WITHIN = 60
 _PROTECTIONS = {"filesystem", "network", "processes"}
 
 
-def main(config: Header, sources: dict[str, str]) -> None:
+def main(config: Header, sources: dict[str, str | bytes]) -> None:
     if sys.platform != "linux":
         sys.exit(f"a rehearsal host must run Linux, not {sys.platform}")
     syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
@@ -40,7 +40,7 @@ def _leave(number: int, frame: object) -> None:
 
 
 class Keeper:
-    def __init__(self, config: Header, sources: dict[str, str]) -> None:
+    def __init__(self, config: Header, sources: dict[str, str | bytes]) -> None:
         self._config, self._sources = config, sources
         self._label = sys.argv[-1]
         self._toolchain = Toolchain(config.get("clone"), config.get("private", []))
@@ -89,7 +89,8 @@ class Keeper:
             files: list[int] = []
             prefix = [program, *sandbox.arguments(plan, self._toolchain, self._config, files), "--"]
             counted = bool(plan.become or os.getuid())  # the kernel exempts root from RLIMIT_NPROC
-            child = self._start(prefix, files, counted, places=sandbox.PLACES, become=plan.become, canaries=canaries)
+            places = {"places": sandbox.PLACES, "stand_in": self._toolchain.stand_in}
+            child = self._start(prefix, files, counted, **places, become=plan.become, canaries=canaries)
             if child:
                 return child
         return None

@@ -65,14 +65,14 @@ def arguments(plan: Plan, toolchain: Toolchain, config: Header, files: list[int]
         os.close(writing)
         files.append(reading)
         words += ["--perms", "0644", "--file", str(reading), f"/etc/{name}"]
-    return [*words, *_toolchain(toolchain, config), "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
+    return [*words, *_toolchain(toolchain), "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/"]
 
 
-def _toolchain(toolchain: Toolchain, config: Header) -> list[str]:
+def _toolchain(toolchain: Toolchain) -> list[str]:
     """Mounts and masks, outermost first, so that a virtualenv shows inside a hidden clone."""
     shown = {**{directory: directory for directory in SYSTEM if not os.path.islink(directory)}, **toolchain.mounts}
     steps = {inside: _bind(source, inside) for inside, source in toolchain.mounts.items()}
-    masks = []
+    masks, stand_in = [], toolchain.stand_in
     for inside, source in {**shown, "/usr/local": "/usr/local"}.items():
         for private in toolchain.private:
             if private != source and is_under(private, source) and os.path.isdir(private):
@@ -81,12 +81,9 @@ def _toolchain(toolchain: Toolchain, config: Header) -> list[str]:
         for name in _SETTINGS:
             if os.path.isfile(f"{source}/{name}") and not os.path.islink(f"{source}/{name}"):
                 steps[f"{inside}/{name}"] = ["--dev-bind", os.devnull, f"{inside}/{name}"]
-    clone = config.get("clone")
-    if clone and not is_under(clone, PLACES["workspace"]) and toolchain.installs_in_place(clone):
-        for name in config["top_level"]:  # the editable install then leads to the workspace
-            steps.setdefault(
-                f"{clone}/{name}", [*_parents(f"{clone}/{name}"), "--symlink", f"/workspace/{name}", f"{clone}/{name}"]
-            )
+    if stand_in:
+        steps[stand_in] = [*_parents(stand_in), "--perms", "0755", "--size", str(1 << 20), "--tmpfs", stand_in]
+        masks = [mask for mask in masks if mask != stand_in]
     words = [word for inside in sorted(steps) for word in steps[inside]]
     return words + [word for mask in masks for word in ("--remount-ro", mask)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import resource
 import signal
@@ -20,9 +21,10 @@ from runner.worker.workspace import Workspace
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def main(config: Header, sources: dict[str, str]) -> None:
+def main(config: Header, sources: dict[str, str | bytes]) -> None:
     places = config["places"]
     _confine(config)
+    gc.set_threshold(200_000)  # loading a tree makes many objects and no cycles
     incoming, outgoing = (os.dup(fd) for fd in config.get("stream", (0, 1)))
     for fd in config.get("stream", ()):
         os.close(fd)
@@ -49,7 +51,7 @@ def main(config: Header, sources: dict[str, str]) -> None:
 def _confine(config: Header) -> None:
     user = config.get("become")
     if user:
-        for place in config["places"].values():
+        for place in filter(None, [*config["places"].values(), config.get("stand_in")]):
             os.chown(place, user, user)
         os.setgroups([])
         os.setresgid(user, user, user)
@@ -84,7 +86,7 @@ class Worker:
         }
         shell = facts.which("bash", self.env["PATH"]) or facts.which("bash", _DEFAULT_PATH) or "/bin/sh"
         self._commands = Commands(channel, shell, places["tmp"])
-        self._workspace = workspace = Workspace(places["workspace"])
+        self._workspace = workspace = Workspace(places["workspace"], config.get("stand_in"))
         private_memory = ["/dev/shm"] if os.getpid() == 1 else []
         self._inventory = Inventory([places["tmp"], places["home"], *private_memory])
         self._surroundings = None

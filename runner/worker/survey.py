@@ -20,7 +20,7 @@ class Item(NamedTuple):
     serving: bool = False  # a keeper or a worker, which would have ended if its controller had
 
 
-def main(config: Header, sources: dict[str, str]) -> None:
+def main(config: Header, sources: dict[str, str | bytes]) -> None:
     if config.get("remove"):
         remove(config["remove"])
     with open(1, "wb") as stream:

@@ -47,8 +47,12 @@ class Toolchain:
         self.env["PATH"] = ":".join(dict.fromkeys([*self._path, "/usr/local/bin", "/usr/bin", "/bin"]))
         for name in _PROGRAMS:  # /usr/local/bin/node may be a link into /opt
             self._follow(which(name, self.env["PATH"]))
+        # An editable install names the clone's path. There the host has a directory of links into the workspace.
+        self.stand_in = (
+            clone if clone and not is_under(clone, "/workspace") and self._installs_in_place(clone) else None
+        )
 
-    def installs_in_place(self, clone: str) -> bool:
+    def _installs_in_place(self, clone: str) -> bool:
         """Whether an editable install points into the clone."""
         for site in site_directories(self.env["PATH"], self.env.get("PYTHONUSERBASE")):
             for name in os.listdir(site):

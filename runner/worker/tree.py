@@ -66,13 +66,16 @@ def walk(top: str, on_directory: Callable[[str], None]) -> Iterator[tuple[str, o
 def _entries(directory: str) -> list[tuple[str, os.stat_result]]:
     def scan() -> list[tuple[str, os.stat_result]]:
         found = []
-        with os.scandir(directory or ".") as entries:
-            for entry in entries:
+        fd = os.open(directory or ".", os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            for name in os.listdir(fd):
                 try:
-                    if entry.name != ".git":
-                        found.append((entry.name, entry.stat(follow_symlinks=False)))
+                    if name != ".git":
+                        found.append((name, os.lstat(name, dir_fd=fd)))
                 except FileNotFoundError:
                     pass
+        finally:
+            os.close(fd)
         return found
 
     try:
@@ -102,12 +105,13 @@ def read(path: str, offset: int, length: int) -> tuple[int, int, bytes] | None:
         return None
 
 
-def write(path: str, mode: int, data: bytes, append: bool = False) -> None:
+def write(path: str, mode: int, data: bytes, append: bool = False, within: int | None = None) -> None:
     """Write where nothing is, or add to what was just written."""
     if mode == SYMLINK:
-        os.symlink(data, os.fsencode(path))
+        os.symlink(data, os.fsencode(path), dir_fd=within)
         return
-    fd = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | (os.O_APPEND if append else os.O_CREAT | os.O_EXCL), mode & 0o777)
+    flags = os.O_WRONLY | os.O_NOFOLLOW | (os.O_APPEND if append else os.O_CREAT | os.O_EXCL)
+    fd = os.open(path, flags, mode & 0o777, dir_fd=within)
     try:
         while data:
             data = data[os.write(fd, data) :]

@@ -22,8 +22,9 @@ _LARGEST_SEARCHED = 32 << 20
 class Workspace:
     """First `load` and `seal` bring the base in. From then on, changes are watched."""
 
-    def __init__(self, root: str) -> None:
-        self.root = root
+    def __init__(self, root: str, stand_in: str | None) -> None:
+        """`stand_in` is a directory that gets a link to each name at the root."""
+        self.root, self._stand_in = root, stand_in
         self.enter()
         self._git = GitRepository()
         self._known: dict[str, Signature] = {}
@@ -39,14 +40,26 @@ class Workspace:
             os.chdir(self.root)
 
     def load(self, request: Header, payload: bytes) -> Header:
-        for path, mode, data, offset, size in _pieces(request, payload):
-            self._make_parents(path.rpartition("/")[0])
-            tree.write(path, mode, data, append=offset > 0)
-            if offset + len(data) == size:
-                os.utime(path, (self.loaded, self.loaded), follow_symlinks=False)
-                status = os.lstat(path)
-                self._known[path] = signature(status)
-                self._git.add(path, mode, status, None if offset else data)
+        """Files come in order, so one open directory serves a run of them, and no path is looked up twice."""
+        times, directory, within = (self.loaded, self.loaded), None, -1
+        try:
+            for path, mode, data, offset, size in _pieces(request, payload):
+                parent, _, name = path.rpartition("/")
+                if parent != directory:
+                    self._make_parents(parent)
+                    opened = os.open(parent or ".", os.O_PATH)
+                    if within >= 0:
+                        os.close(within)
+                    directory, within = parent, opened
+                tree.write(name, mode, data, append=offset > 0, within=within)
+                if offset + len(data) == size:
+                    os.utime(name, times, dir_fd=within, follow_symlinks=False)
+                    status = os.lstat(name, dir_fd=within)
+                    self._known[path] = signature(status)
+                    self._git.add(path, mode, status, None if offset else data)
+        finally:
+            if within >= 0:
+                os.close(within)
         return {}
 
     def _make_parents(self, directory: str) -> None:
@@ -58,6 +71,8 @@ class Workspace:
     def seal(self, request: Header, payload: bytes) -> Header:
         self._git.commit()
         del self._git
+        for name in set(os.listdir()) - {".git", *os.listdir(self._stand_in)} if self._stand_in else ():
+            os.symlink(f"{self.root}/{name}", f"{self._stand_in}/{name}")
         self.watcher = Watcher(self._known, self._directories)
         return {}
 

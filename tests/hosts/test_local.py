@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from runner import Rehearsal
+from tests.backends import Target
 from tests.support import FIX, PROJECT, ROOT, commit, load, make_repo, rehearse, transcript, write
 
 WAIVE = ["--waive", "filesystem", "--waive", "network", "--waive", "processes"]
@@ -141,3 +142,18 @@ def test_an_ordinary_user_gets_the_same_protections():
     assert done.returncode == 0, done.stderr
     host = json.loads(done.stdout)["hosts"][0]
     assert (len(host["enforced"]), host["limits"]) == (3, {"memory": "rlimit", "pids": "rlimit"})
+
+
+def test_a_host_that_started_early_is_replaced_if_the_policy_wants_another(project, tmp_path, home):
+    write(project, {"policy.json": '{"allow": "Bash", "limits": {"memory": "300m"}}'})
+    rehearse("run", "-c", "df -m --output=size /workspace", "--out", tmp_path / "out", cwd=project)
+    assert transcript(tmp_path / "out", "tool")[0]["result"]["stdout"].split()[1] == "200"
+    assert (Target("local").remnants(load(tmp_path / "out")["id"]), os.listdir(home / "leases")) == ([], [])
+
+
+def test_a_crash_while_a_host_starts_early_is_reaped(project, home):
+    crashing = [sys.executable, ROOT / "tests/conformance/crashing.py", "after hosts.host Host.open 1"]
+    assert subprocess.run([*crashing, "run"], cwd=project).returncode == -9
+    (lease,) = (home / "leases").iterdir()
+    rehearse("reap")
+    assert (lease.exists(), Target("local").remnants(lease.stem)) == (False, [])

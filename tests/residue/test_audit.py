@@ -95,7 +95,7 @@ def test_a_waived_run_reports_what_appears_around_it_and_deletes_none_of_it(alon
     said = alone("""
         mkdir user bin; echo old > user/.profile; ln -s /bin/false bin/bwrap; mkfifo go gone
         export HOME=$PWD/user PATH=$PWD/bin:$PATH
-        (read < go; sleep 321 & echo > gone) &
+        (read < go; sleep 321 & until pgrep -f "^sleep 321" > /dev/null; do :; done; echo > gone) &
         rehearse run --repo project --host local --waive filesystem,network,processes --out out > /dev/null \\
             -c "touch /tmp/left; echo new >> $HOME/.profile; mkdir -p $HOME/d/e; echo > $PWD/go; read < $PWD/gone"
         echo $?; ls /tmp/left; pgrep -fc '^sleep 321'
