@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from runner.hosts import backends
 
-NAMES = ["local", "docker", "ssh"]
+NAMES = ["local", "docker", "ssh", "kubernetes"]
 
 
 @dataclass(frozen=True)
