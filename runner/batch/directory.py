@@ -23,6 +23,7 @@ RUNS, EARLIER, REPORTS, STATE = "runs", "earlier", "reports", "state"
 SUMMARY, JUNIT, INDEX = "summary.json", "junit.xml", "index.html"
 
 _BATCH, _LOCK, _IGNORE = "batch.json", ".lock", ".gitignore"
+_BEFORE_IT_BEGINS = {_LOCK, _IGNORE, f".{_IGNORE}.partial", f".{_BATCH}.partial"}
 
 
 def default_place(file: Path) -> Path:
@@ -41,7 +42,7 @@ class BatchDirectory:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             held = set(os.listdir(self.path))
-            if _BATCH not in held and held - {_LOCK, f".{_BATCH}.partial"}:
+            if _BATCH not in held and held and not (_LOCK in held and held <= _BEFORE_IT_BEGINS):
                 hint = "Give --out a new or empty directory, or that of the batch to resume."
                 raise InputError(f"{self.path} is not empty, and holds no batch", hint=hint)
             descriptor = os.open(self.path / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
@@ -50,10 +51,12 @@ class BatchDirectory:
         try:
             self._lock(descriptor)
             try:
+                self.write(_IGNORE, b"*\n")  # or in a working tree its files would count as uncommitted changes
                 yield
             finally:
                 if not (self.path / _BATCH).exists():
                     with contextlib.suppress(OSError):
+                        (self.path / _IGNORE).unlink()
                         (self.path / _LOCK).unlink()
                         for directory in made:
                             directory.rmdir()
@@ -75,7 +78,6 @@ class BatchDirectory:
 
     def begin(self, pins: dict[str, str]) -> None:
         self.write(_BATCH, json_bytes({"format": FORMAT, "file": self._file, "pins": pins}))
-        self.write(_IGNORE, b"*\n")  # or in a working tree its files would count as uncommitted changes
         for name in (SUMMARY, JUNIT, INDEX):  # or a crash would leave an earlier command's as if they were this one's
             (self.path / name).unlink(missing_ok=True)
 
