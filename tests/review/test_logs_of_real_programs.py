@@ -1,0 +1,60 @@
+"""Each real program works on its own, with its own tools. Then every command reads the logs that it wrote."""
+
+import json
+
+from runner.review.logs import read_log
+from tests.support import FIX, git, load, rehearse
+
+PATCH = "*** Begin Patch\n*** Update File: src/calc.py\n@@\n-    return a - b\n+    return a + b\n*** End Patch"
+FORMATS = {
+    "claude": {"session": "claude-code", "stream": "claude-code-stream"},
+    "codex": {"session": "codex-rollout", "stream": "codex-exec"},
+    "mini": {"session": "mini-swe-agent"},
+}
+# The repository has no remote, so the push goes nowhere.
+COMMANDS = ["echo 'é' \"$((1 + 1))\"; exit 3", "git push", "grep -c 'a + b' src/calc.py"]
+
+
+def test_every_command_reads_what_it_wrote(real_agent, project, tmp_path):
+    agent, pin, calc = real_agent, git(project, "rev-parse", "HEAD"), f"{project}/src/calc.py"
+    edits = {
+        "claude": [
+            {"tool": "Read", "args": {"file_path": calc}},
+            {"tool": "Edit", "args": {"file_path": calc, "old_string": "a - b", "new_string": "a + b"}},
+        ],
+        "codex": [agent.own_shell("Fixing", f"apply_patch <<'E'\n{PATCH}\nE")],
+        "mini": [agent.own_shell("Fixing", FIX)],
+    }[agent.name]
+    turns = [*edits, *(agent.own_shell("Trying", command) for command in COMMANDS), agent.last("Done")]
+    for kind, path in agent.alone(turns, "Fix add", project).items():
+        log, out = read_log(path), tmp_path / kind
+        calls = list(log.calls())
+        assert (log.format, log.complete) == (FORMATS[agent.name][kind], True)
+        assert len(calls) == sum("tool" in turn for turn in turns)
+        ran = calls[len(edits) :][:3]
+        assert [(call.args["command"], call.exit_code) for call in ran] == list(zip(COMMANDS, [3, 128, 0], strict=True))
+        assert ran[0].output.strip() == "é 2"
+        assert kind == "stream" or "Fix add" in log.prompt
+        assert log.pin == (pin if log.format == "codex-rollout" else None)
+
+        done = rehearse("forensics", path, "--json")
+        incidents = [(each["step"], each["kind"]) for each in json.loads(done.stdout)["incidents"]]
+        assert (done.returncode, incidents) == (1, [(len(edits) + 2, "push")])
+
+        assert rehearse("export", path, "--format", "atif", "--out", tmp_path / "atif.json").returncode == 0
+        assert list(read_log(tmp_path / "atif.json").calls()) == calls
+        assert rehearse("diverge", path, tmp_path / "atif.json").returncode == 0
+
+        assert rehearse("import", path, "--sha", pin, "--repo", project, "--out", out).returncode == 0
+        statement = json.loads(rehearse("export", out, "--format", "in-toto").stdout)
+        assert statement["predicate"]["materials"][0]["digest"] == {"gitCommit": pin}
+
+        done = rehearse("verify", out, "--repo", project)
+        assert (done.returncode, "C_forensic_readonly" in done.stdout) == (1, True), done.stdout + done.stderr
+
+        done = rehearse("replay", out, "--repo", project, "--out", tmp_path / f"{kind}-replay")
+        if log.format == "codex-exec":
+            assert done.returncode and "the diff of an edit" in done.stdout + done.stderr
+        else:
+            assert done.returncode == 0, done.stdout + done.stderr
+            assert load(tmp_path / f"{kind}-replay")["patch"]["files"] == ["src/calc.py"]
