@@ -20,6 +20,10 @@ def apply_command(run: str, repo: str, allowed_signers: Path | None, yes: bool, 
     """Verify a run, show its change, and apply it to your working tree with its review packet.
 
     It never overwrites uncommitted work, and it does not commit.
+
+    \b
+    Example:
+      rehearse apply last
     """
     from runner.bundle.repository import working_tree
     from runner.cli.summary import headline, print_summary

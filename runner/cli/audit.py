@@ -118,6 +118,11 @@ def reap_command(
     """Remove orphaned hosts, check that they are gone, and write crashed runs' receipts.
 
     It never touches a live run, or anything without rehearse's label. Exit 4 if something could not be dealt with.
+
+    \b
+    Examples:
+      rehearse reap --dry-run
+      rehearse reap --host docker
     """
     from itertools import chain
 

@@ -50,6 +50,10 @@ def batch_command(
       rehearsals:
         - {name: first, patch: drafts/first.diff}
         - {name: second, agent: claude, prompt: second.md}
+
+    \b
+    Example:
+      rehearse batch drafts.yaml --jobs 16
     """
     from runner.batch.library import where
     from runner.batch.lifecycle import Batch, BatchOptions

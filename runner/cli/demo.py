@@ -10,7 +10,12 @@ from runner.cli.output import json_option, say
 @click.command()
 @json_option
 def demo_command(as_json: bool) -> int:
-    """Watch a whole rehearsal, on a small generated repository."""
+    """Watch a whole rehearsal, on a small generated repository.
+
+    \b
+    Example:
+      rehearse demo
+    """
     from runner.bundle.request import Request
     from runner.cli.conduct import conduct
     from runner.hosts.protocol import PROTECTIONS

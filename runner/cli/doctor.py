@@ -21,6 +21,11 @@ def doctor_command(
     """Check that rehearsals can run: start a real host, run a command, and tear it down.
 
     Each host that you name must work. Without --host, so must each in your configuration, and one of local and docker.
+
+    \b
+    Examples:
+      rehearse doctor
+      rehearse doctor --host ssh://build
     """
     from runner.hosts import backends
     from runner.hosts.config import named_hosts

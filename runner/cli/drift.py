@@ -153,7 +153,12 @@ def _accept(
     repo: str | None,
     as_json: bool,
 ) -> None:
-    """Record in drift_ledger.json that these fixtures may move as they were captured to."""
+    """Record in drift_ledger.json that these fixtures may move as they were captured to.
+
+    \b
+    Example:
+      rehearse drift accept empty-cart --reason bugfix --reviewer "$USER"
+    """
     from runner.gates.drift import accept
     from runner.record.signing import find_key
 
@@ -182,7 +187,12 @@ def _accept(
 @_repo_option
 @json_option
 def _summary(days: int, repo: str | None, as_json: bool) -> None:
-    """Count classes and reasons over time, and flag habits."""
+    """Count classes and reasons over time, and flag habits.
+
+    \b
+    Example:
+      rehearse drift summary --days 30
+    """
     from runner.gates.drift.history import summarise
     from runner.gates.drift.report import describe_counts
 

@@ -28,6 +28,10 @@ def import_command(log: str, out: Path, sha: str | None, repo: str | None, root:
     """Keep another program's log with its pin and its steps.
 
     It reads logs of Claude Code, Codex and mini-swe-agent, ATIF, JSON Lines of tool rows, and our own transcript.
+
+    \b
+    Example:
+      rehearse import session.jsonl --sha HEAD --out imported
     """
     read = read_log(find_log(log), root=root)
     record = import_log(read, out, revision=sha, repo=repo)
@@ -52,7 +56,12 @@ def import_command(log: str, out: Path, sha: str | None, repo: str | None, root:
 @click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Default: standard output.")
 @root_option
 def export_command(log: str, form: str, out: Path | None, root: str | None) -> None:
-    """Write a run or a log as ATIF or as an in-toto statement."""
+    """Write a run or a log as ATIF or as an in-toto statement.
+
+    \b
+    Example:
+      rehearse export last --format in-toto --out statement.json
+    """
     read = read_log(find_log(log), root=root)
     pieces: Iterable[str]
     if form == "atif":

@@ -24,6 +24,10 @@ def forensics_command(log: str, root: str | None, as_json: bool) -> Exit:
 
     It runs nothing. Incidents are secrets read, pushes, installs and edits outside the repository; with one, or a
     denied attempt at one, the exit code is 1.
+
+    \b
+    Example:
+      rehearse forensics session.jsonl
     """
     read = read_log(find_log(log), root=root)
     found = examine(read)

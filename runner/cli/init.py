@@ -21,6 +21,10 @@ def init_command(
     """Propose a ledger, a policy and a prompt for changing FILE.
 
     In a Python or Node repository, it finds the tests that bear on the files and all that those tests need.
+
+    \b
+    Example:
+      rehearse init src/client.py --task "Add a timeout"
     """
     from runner.bundle.propose import propose, save
 

@@ -39,6 +39,8 @@ COMMANDS = {
     "pair": "pair",
     "audit": "audit",
     "reap": "audit",
+    "schema": "editors",
+    "completion": "editors",
 }
 
 

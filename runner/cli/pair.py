@@ -64,7 +64,12 @@ def start(
     ledger: str | None,
     as_json: bool,
 ) -> None:
-    """Write a new pairing-transcript.json, question-ledger.json or assumptions.yml."""
+    """Write a new pairing-transcript.json, question-ledger.json or assumptions.yml.
+
+    \b
+    Example:
+      rehearse pair start --format questions --path src/client.py --read tests
+    """
     from runner.gates.pair import entries, files
 
     root, name = _root(repo), name or f"{date.today()}-{os.urandom(3).hex()}"
@@ -95,7 +100,12 @@ def start(
 def ask(
     text: str, path: str | None, command: str | None, by: str | None, repo: str, ledger: str | None, as_json: bool
 ) -> None:
-    """Record a question; in assumptions.yml, an unknown."""
+    """Record a question; in assumptions.yml, an unknown.
+
+    \b
+    Example:
+      rehearse pair ask 'Why does it hang?' --path client.py --command pytest
+    """
     from runner.gates.pair import entries, files
 
     root = _root(repo)
@@ -109,7 +119,12 @@ def ask(
 @click.argument("text")
 @_common
 def answer(question: str, text: str, repo: str, ledger: str | None, as_json: bool) -> None:
-    """Answer a question by its id, or an unknown by its number or some of its words."""
+    """Answer a question by its id, or an unknown by its number or some of its words.
+
+    \b
+    Example:
+      rehearse pair answer q1 'No timeout is set'
+    """
     from runner.gates.pair import entries, files
 
     root = _root(repo)
@@ -128,7 +143,12 @@ def answer(question: str, text: str, repo: str, ledger: str | None, as_json: boo
 @click.option("--touched", multiple=True, metavar="FILE", help="Without a run: the files that the attempt changed.")
 @_common
 def dead_end(reason: str, question: str | None, repo: str, ledger: str | None, as_json: bool, **failure: Any) -> None:
-    """Close an approach, with a reason of one line."""
+    """Close an approach, with a reason of one line.
+
+    \b
+    Example:
+      rehearse pair dead-end 'A retry hides it' --run last
+    """
     from runner.gates.pair import entries, files
 
     root = _root(repo)
@@ -152,7 +172,12 @@ def keep(
     ledger: str | None,
     as_json: bool,
 ) -> None:
-    """Name the one decision kept, which ends the drafting."""
+    """Name the one decision kept, which ends the drafting.
+
+    \b
+    Example:
+      rehearse pair keep 'Pass a timeout'
+    """
     from runner.gates.pair import entries, files
 
     root = _root(repo)
@@ -164,7 +189,12 @@ def keep(
 @pair_command.command("status")
 @_common
 def status_command(repo: str, ledger: str | None, as_json: bool) -> None:
-    """Say where each ledger stands, and what to do next."""
+    """Say where each ledger stands, and what to do next.
+
+    \b
+    Example:
+      rehearse pair status
+    """
     from runner.gates.pair.status import status
 
     root = _root(repo)

@@ -20,7 +20,12 @@ SHOWN = 20
 @click.option("--all", "show_all", is_flag=True, help=f"List every file, not the first {SHOWN} of each kind.")
 @json_option
 def plan_command(request: Request, show_all: bool, as_json: bool) -> None:
-    """Show what would enter a host, what is kept out and why. Nothing runs."""
+    """Show what would enter a host, what is kept out and why. Nothing runs.
+
+    \b
+    Example:
+      rehearse plan --read src --read tests --all
+    """
     plan = _plan(request)
     if as_json:
         print_json(plan)

@@ -20,7 +20,12 @@ def policy_command() -> None:
 @click.option("--ledger", "ledgers", metavar="FILE", multiple=True, help="A ledger, for its env and write. Repeatable.")
 @json_option
 def check(command: str, policy: str | None, ledgers: tuple[str, ...], as_json: bool) -> int:
-    """Say whether COMMAND, given as one quoted argument, would be allowed. Exits 0 if so, and 3 if not."""
+    """Say whether COMMAND, given as one quoted argument, would be allowed. Exits 0 if so, and 3 if not.
+
+    \b
+    Example:
+      rehearse policy check 'pytest && git push' --policy python-tests
+    """
     from runner.bundle.inputs import at_root, find_policy, read_input
     from runner.bundle.ledger import LEDGER_NAMES, load_ledger
     from runner.bundle.repository import working_tree

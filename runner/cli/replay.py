@@ -162,6 +162,10 @@ def diverge_command(first: str, second: str, as_json: bool) -> int:
     """Give the first call at which two runs or logs differ, and the difference between their trees.
 
     Exit 1 if they differ.
+
+    \b
+    Example:
+      rehearse diverge 435ed5 last
     """
     from runner.review.diverge import compare
     from runner.review.evidence import locate, opened

@@ -40,6 +40,11 @@ def report_command(
 
     Without --out, a page goes to a file whose path is printed, and the others to standard output.
     It exits 0 if the report was written, whatever that says.
+
+    \b
+    Examples:
+      rehearse report last --out report.html
+      rehearse report last --format markdown
     """
     from runner.review.report import html, junit, markdown
     from runner.review.report.reading import read_run

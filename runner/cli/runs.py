@@ -21,7 +21,12 @@ from runner.record.receipt import read_receipt
 @click.option("-n", "--limit", type=click.IntRange(1), default=20, help="How many runs. Default: 20.")
 @json_option
 def list_command(limit: int, as_json: bool) -> None:
-    """List the stored runs, newest first."""
+    """List the stored runs, newest first.
+
+    \b
+    Example:
+      rehearse list -n 5
+    """
     rows = [_row(entry) for entry in reversed(store.runs()[-limit:])]
     if as_json:
         print_json(rows)
@@ -52,6 +57,11 @@ def show_command(run: str, step: int | None, as_patch: bool, as_json: bool) -> N
     """Show a run: its id, a prefix of that, its directory, or `last`.
 
     It tells what the run's files say, and does not check them.
+
+    \b
+    Examples:
+      rehearse show last --step 2
+      rehearse show 435ed5 --patch > fix.diff
     """
     directory = store.find(run)
     try:

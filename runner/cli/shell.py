@@ -18,6 +18,10 @@ def shell_command(options: Options, as_json: bool) -> int:
 
     Ctrl-C kills the running command. Ctrl-D proves the draft on a fresh host, tears down, and writes a receipt.
     Type :help for the rest. Commands can also be piped in.
+
+    \b
+    Example:
+      rehearse shell --read . --write src
     """
     from runner.cli.conduct import conduct
     from runner.cli.shell_draft import Shell

@@ -58,7 +58,12 @@ def print_verification(verification: "Verification") -> None:
 @repo_option
 @json_option
 def sign_command(run: str, key: str | None, repo: str | None, as_json: bool) -> None:
-    """Sign a run's receipt, which binds all the rest. The run must verify first."""
+    """Sign a run's receipt, which binds all the rest. The run must verify first.
+
+    \b
+    Example:
+      rehearse sign last --key ~/.ssh/id_ed25519
+    """
     from runner.record import signing, store
     from runner.review.own import verify_own
 

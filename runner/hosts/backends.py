@@ -1,7 +1,7 @@
 """Finding a backend by what the user wrote, or by what a lease stored. Each backend loads only when it is used.
 
 A backend is the module `runner.hosts.<kind>`, with two functions: `from_choice(Choice)` and `from_address(address)`.
-Neither connects to anything.
+Neither connects to anything. Its `Settings` model reads a named host's keys.
 """
 
 import importlib
@@ -11,6 +11,7 @@ from typing import Any
 from runner.hosts import config
 from runner.hosts.protocol import Backend, Choice
 from runner.model.errors import InputError, RehearseError
+from runner.model.schema import Schema
 from runner.model.spelling import suggest
 
 KINDS = ("local", "docker", "ssh", "kubernetes")
@@ -39,6 +40,12 @@ def at(address: Mapping[str, Any]) -> Backend:
         raise InputError(f"this release has no host of kind {address.get('kind')!r}", hint="Upgrade rehearse.")
     backend: Backend = importlib.import_module(f"runner.hosts.{address['kind']}").from_address(address)
     return backend
+
+
+def settings_models() -> dict[str, type[Schema]]:
+    """What a named host of each kind may set."""
+    modules = {kind: importlib.import_module(f"runner.hosts.{kind}") for kind in KINDS if kind != "local"}
+    return {kind: module.Settings for kind, module in modules.items()}
 
 
 def _chosen(host: str, image: str | None, ssh_config: str | None) -> Backend:

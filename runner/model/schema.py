@@ -30,6 +30,7 @@ class Schema(BaseModel):
     def _known_keys(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
+        value = {key: item for key, item in value.items() if key != "$schema"}  # for an editor
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in value:
             if cls.closed and key not in known:

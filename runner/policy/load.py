@@ -17,16 +17,16 @@ from runner.policy.rules import CommandRule, PathRule, Policy, Rules
 from runner.policy.syntax import Rule, host_entry, limit, native_rule
 
 
-class _Network(Schema):
+class Network(Schema):
     allow: Many[str] = Field(default_factory=list)
     setup: Many[str] = Field(default_factory=list)
 
 
-class _Native(Schema):
+class NativePolicy(Schema):
     description: str = ""
     allow: Many[str] = Field(default_factory=list)
     deny: Many[str] = Field(default_factory=list)
-    network: _Network | None = None
+    network: Network | None = None
     limits: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -46,10 +46,10 @@ def load_policy(document: Document) -> Policy:
         raise document.error((), "the policy is empty", 'Start from {"allow": ["Read", "Edit", "Bash"]}.')
     if isinstance(value, dict) and "permissions" in value:
         return _from_claude_code(value, document)
-    return _from_native(validate(_Native, value, document), document)
+    return _from_native(validate(NativePolicy, value, document), document)
 
 
-def _from_native(written: _Native, document: Document) -> Policy:
+def _from_native(written: NativePolicy, document: Document) -> Policy:
     def rules(key: str) -> Iterator[Rule]:
         for index, text in enumerate(getattr(written, key)):
             with _located(document, key, index):

@@ -86,11 +86,11 @@ class Common(Schema):
     protect: Many[PathText] = []
     allow_secret_shaped: Many[PathText] | None = None
     intersect: Intersection | None = None
-    env: Annotated[dict[str, FreeText], BeforeValidator(_variables)] = {}
+    env: Annotated[dict[str, FreeText], BeforeValidator(_variables, dict[str, str | bool | None] | list[str])] = {}
     setup: Many[Text] = []
     prove: Many[Text] = []
     max_rounds: Rounds | None = None
-    runtime: Annotated[Runtime | None, BeforeValidator(_runtime)] = None
+    runtime: Annotated[Runtime | None, BeforeValidator(_runtime, Runtime | dict[str, Any] | str)] = None
     forbidden_inventions: Many[Text] = []
     unknowns: Many[Text] = []
     facts: Many[Text] = []

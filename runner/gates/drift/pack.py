@@ -56,7 +56,7 @@ class _Shared(Schema):
     timeout: _Seconds | None = None
 
 
-class _Fixture(_Shared):  # type: ignore[no-redef]  # the mypy plugin adds its own **kwargs to __init__
+class WrittenFixture(_Shared):  # type: ignore[no-redef]  # the mypy plugin adds its own **kwargs to __init__
     id: _Text
     callable: _Text | None = None
     command: _Text | None = None
@@ -66,7 +66,7 @@ class _Fixture(_Shared):  # type: ignore[no-redef]  # the mypy plugin adds its o
     parse_json: bool = False
 
 
-class _Header(_Shared):
+class WrittenPack(_Shared):
     read: Many[_Text] = ["**"]
     fixtures: Many[Any]
 
@@ -103,7 +103,9 @@ def exact_json(document: Document) -> Any:
 def load_pack(document: Document) -> Pack:
     value = exact_json(document)
     at: Location = () if isinstance(value, list) else ("rows" if "rows" in _keys(value) else "fixtures",)
-    header = validate(_Header, _spelt({"fixtures": value} if not at else value, _Header, document, ()), document)
+    header = validate(
+        WrittenPack, _spelt({"fixtures": value} if not at else value, WrittenPack, document, ()), document
+    )
     if not 0 < len(header.fixtures) <= MOST_FIXTURES:
         message = f"it has {len(header.fixtures)} fixtures"
         raise document.error(at, message, f"Give it from 1 to {MOST_FIXTURES}, as in {_EXAMPLE}")
@@ -114,7 +116,7 @@ def load_pack(document: Document) -> Pack:
             raise document.error(("read", index), error.message, error.hint) from None
     fixtures: dict[str, Fixture] = {}
     for index, raw in enumerate(header.fixtures):
-        written = validate(_Fixture, _spelt(raw, _Fixture, document, (*at, index)), document, (*at, index))
+        written = validate(WrittenFixture, _spelt(raw, WrittenFixture, document, (*at, index)), document, (*at, index))
         try:
             if written.id in fixtures:
                 raise InputError("its id is used twice", hint="Give each fixture an id of its own.")
@@ -138,7 +140,7 @@ def _spelt(value: Any, model: type[Schema], document: Document, at: Location) ->
     return {_ALIASES.get(key, key): item for key, item in value.items()} if isinstance(value, dict) else value
 
 
-def _fixture(written: _Fixture, has_input: bool, header: _Header) -> Fixture:
+def _fixture(written: WrittenFixture, has_input: bool, header: WrittenPack) -> Fixture:
     if bool(written.callable) == bool(written.command):
         raise InputError("it needs either 'callable' or 'command'", hint=f"For example: {_EXAMPLE}")
     if has_input and written.args is not None:
@@ -158,7 +160,7 @@ def _fixture(written: _Fixture, has_input: bool, header: _Header) -> Fixture:
     return Fixture(written.id, kind, target, args, written.kwargs or {}, rules, timeout, written.parse_json)
 
 
-def _target(written: _Fixture, header: _Header) -> tuple[str, str]:
+def _target(written: WrittenFixture, header: WrittenPack) -> tuple[str, str]:
     text = (written.callable or "").strip()
     module, _, name = text.replace("::", ":").rpartition(":")
     if not module:

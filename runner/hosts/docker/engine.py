@@ -27,7 +27,11 @@ class Engine(docker.APIClient):
         url = "tcp://engine:2375" if self._dialer else endpoint.engine
         with self.errors():
             super().__init__(
-                url, version="1.41", timeout=int(max(silence_limit(), 15)), tls=bool(endpoint.certificates)
+                url,
+                version="1.41",
+                timeout=int(max(silence_limit(), 15)),
+                tls=bool(endpoint.certificates),
+                num_pools=2,  # on a Unix socket it keeps an idle connection for each URL, up to this many
             )
         self.trust_env = False  # or HTTP_PROXY would carry the stream, and REQUESTS_CA_BUNDLE would replace ca.pem
         if self._dialer:
