@@ -6,6 +6,7 @@ import click
 
 from runner.cli.output import json_option, notice, one_line, print_json, say
 from runner.model.errors import Exit
+from runner.model.spelling import count
 from runner.review.forensics import Finding, Inventory, Step, examine
 from runner.review.logs import Log, find_log, read_log
 
@@ -51,7 +52,7 @@ def _as_json(log: Log, found: Inventory) -> dict[str, Any]:
 
 def _print(log: Log, found: Inventory) -> None:
     state = "complete" if log.complete else "partial"
-    say(f"{log.format} log, {state}, {log.steps} call{'s' * (log.steps != 1)}, pin {log.pin or 'unknown'}", bold=True)
+    say(f"{log.format} log, {state}, {count(log.steps, 'call')}, pin {log.pin or 'unknown'}", bold=True)
     _section("Paths", [f"  {path}: {_uses(uses)}" for path, uses in sorted(found.paths.items())])
     _section("Commands", [_step(step, step.text) for step in found.commands])
     _section("Other calls", [_step(step, f"{step.tool} {step.text}") for step in found.other_calls])

@@ -11,6 +11,7 @@ from runner.cli.host_options import host_options, servers_option
 from runner.cli.output import json_option, notice, one_line, print_json, say
 from runner.cli.verify import repo_option
 from runner.model.errors import Exit, InputError
+from runner.model.spelling import count
 from runner.rehearsal.options import Options
 
 if TYPE_CHECKING:
@@ -76,10 +77,11 @@ def replay_command(
         }
         print_json({"matched": matched, "divergence": divergence, **facts, "directory": str(directory.path)})
     else:
+        steps = count(replay.steps, "step")
         if matched or replay.divergence:
-            verdict = f"DIVERGED  {replay.divergence.detail}" if replay.divergence else f"MATCHED  {replay.steps} steps"
+            verdict = f"DIVERGED  {replay.divergence.detail}" if replay.divergence else f"MATCHED  {steps}"
         else:
-            verdict = f"INCOMPLETE  {stopped or f'{replay.steps} steps match, but the transcript is partial'}"
+            verdict = f"INCOMPLETE  {stopped or f'{steps} matched, but the transcript is partial'}"
         say(f"\n{one_line(verdict)}", colour="green" if matched else "red", bold=True)
         if replay.contaminated:
             say("  Contaminated: the network was open, so more than the bundle may have shaped it.", colour="yellow")

@@ -1,6 +1,10 @@
-"""The remedy for a misspelt name."""
+"""Words in messages: plurals, and the remedy for a misspelt name."""
 
 from collections.abc import Iterable
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def suggest(written: str, known: Iterable[str]) -> str:

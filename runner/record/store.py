@@ -51,7 +51,7 @@ class Reservation:
 
     def __init__(self, run: str, out: Path | None, *, aside: bool = False) -> None:
         self._entry = folder("runs") / run
-        path = out.absolute() if out else self._entry
+        path = Path(os.path.realpath(out)) if out else self._entry
         check_unused(path)
         self._made = [above for above in (path, *path.parents) if not above.exists()]
         self.directory = RunDirectory(path)

@@ -5,6 +5,7 @@ asked for just that one. This module, and all that it imports, must stay quick t
 """
 
 import contextlib
+import os
 import threading
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from runner.worker.toolchain import SYSTEM, is_under
 class EarlyHost:
     def __init__(self, repo: str | Path, out: Path | None) -> None:
         self.id = store.new_id()
-        self._directory = out.absolute() if out else store.home() / "runs" / self.id
+        self._directory = Path(os.path.realpath(out)) if out else store.home() / "runs" / self.id
         self._lease = Lease(self.id, self._directory)
         self._own_lease: Lease | None = self._lease
         self._host: Host | None = None

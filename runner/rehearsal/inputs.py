@@ -75,7 +75,8 @@ class Inputs:
         ]
         for number, document in enumerate(bundle.ledger_documents, 1):
             name = PurePath(document.name).name
-            path = f"{names.LEDGERS}/{number}-{name}"
+            portable = re.sub("[^A-Za-z0-9._-]+", "-", name)[-100:]  # a packet is checked out on any system
+            path = f"{names.LEDGERS}/{number}-{portable}"
             digest = directory.write(path, document.data)
             sources.append({"role": "ledger", "name": name, "origin": document.origin, "sha256": digest, "path": path})
         return {

@@ -9,6 +9,7 @@ from runner.hosts.client import Client, Execution
 from runner.hosts.host import Host
 from runner.hosts.protocol import Backend, Spec
 from runner.model.errors import HostError
+from runner.model.spelling import count
 from runner.record import store
 from runner.record.recorder import Recorder
 from runner.record.results import Effects, Result
@@ -55,7 +56,7 @@ class Stage:
         context, inputs = self._context, self.inputs
         with context.interrupts.allowed():
             self._start(backend)
-            context.observer.progress(f"Sending {len(inputs.base.paths)} files to the {self.role} host")
+            context.observer.progress(f"Sending {count(len(inputs.base.paths), 'file')} to the {self.role} host")
             self.client.load(inputs.base.stream())
         assert self.host
         self.client.configure(inputs.ledger.env)

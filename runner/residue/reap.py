@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from runner.hosts.host import remove
 from runner.model.errors import RehearseError
 from runner.model.log import log
+from runner.model.spelling import count
 from runner.record import directory as names
 from runner.record import store
 from runner.record.directory import RunDirectory
@@ -126,4 +127,6 @@ def _write_receipt(run: str, directory: RunDirectory, actions: list[Action]) -> 
         return Action("receipt", run, subject, False, error.message)
     except (LookupError, TypeError, ValueError):
         return Action("receipt", run, subject, False, "its transcript is malformed; move the directory away")
-    return Action("receipt", run, subject, True, f"{receipt.transcript.state}, with {receipt.transcript.steps} steps")
+    return Action(
+        "receipt", run, subject, True, f"{receipt.transcript.state}, with {count(receipt.transcript.steps, 'step')}"
+    )

@@ -7,6 +7,7 @@ from runner.bundle.patches import apply_patch
 from runner.model.documents import Document
 from runner.model.errors import InputError
 from runner.model.files import sha256
+from runner.model.spelling import count
 from runner.record import directory as names
 from runner.record import signing
 from runner.record.directory import RunDirectory
@@ -56,7 +57,7 @@ def _check_bundle(directory: RunDirectory, repo: str | None) -> tuple[list[Check
         return [hashes, check("pin", f"{error.message}. Name the repository that has it with --repo", "")], None
     return [
         hashes,
-        check("pin", None, f"{stored.pin[:12]} gives the {len(inputs.base.paths)} files that entered"),
+        check("pin", None, f"{stored.pin[:12]} gives the {count(len(inputs.base.paths), 'file')} that entered"),
     ], inputs
 
 
@@ -79,8 +80,12 @@ def _check_transcript(directory: RunDirectory, walk: Walk, inputs: Inputs | None
     broken = walk.faults.get("chain") or (
         damage and f"line {damage.line} of the transcript is not sound: {damage.reason}"
     )
-    ended = None if tally.complete else f"the transcript is partial: it stops after {tally.steps} steps, with no end"
-    yield check("transcript", broken or ended, f"its chain holds from start to end, over {tally.steps} steps")
+    ended = (
+        None
+        if tally.complete
+        else f"the transcript is partial: it stops after {count(tally.steps, 'step')}, with no end"
+    )
+    yield check("transcript", broken or ended, f"its chain holds from start to end, over {count(tally.steps, 'step')}")
     if "chain" in walk.faults or not tally.start:
         return
     if inputs:

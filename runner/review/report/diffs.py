@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from runner.model.errors import InputError
 from runner.model.files import EXECUTABLE, SYMLINK
+from runner.model.spelling import count
 from runner.record.directory import BLOBS, RunDirectory
 from runner.record.results import Change, Version
-from runner.review.report.text import count, short, visible
+from runner.review.report.text import short, visible
 
 MOST_FILES = 300
 _LONGEST_ROW = 1000

@@ -14,6 +14,7 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup, escape
 
+from runner.model.spelling import count
 from runner.model.version import __version__
 from runner.record.directory import RunDirectory
 from runner.review.leaves import Verification
@@ -101,7 +102,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        counted=text.count,
+        counted=count,
         some=text.some,
         tallied=text.tallied,
         sentence=text.sentence,

@@ -4,12 +4,13 @@ import html
 import re
 from collections.abc import Iterable, Iterator
 
+from runner.model.spelling import count
 from runner.record.directory import RunDirectory
 from runner.record.receipt import Receipt
 from runner.review.leaves import Verification
 from runner.review.report.diffs import FileDiff
 from runner.review.report.reading import Reading, read_run
-from runner.review.report.text import count, excerpt, short, some, tallied, visible
+from runner.review.report.text import excerpt, short, some, tallied, visible
 from runner.review.report.verdict import judge
 
 MOST_BYTES = 60_000  # GitHub takes 65,536 characters, and a caller may add some words

@@ -2,6 +2,8 @@
 
 import re
 
+from runner.model.spelling import count
+
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Controls, and what is invisible or reorders its neighbours. XML can hold everything else.
 _HIDDEN = re.compile(
@@ -26,10 +28,6 @@ def excerpt(text: str, most: int) -> str:
         head = most // 3
         text = f"{text[:head]}\n[… {count(len(text) - most, 'character')} cut …]\n{text[len(text) - most + head :]}"
     return visible(_COLOUR.sub("", text.replace("\r\n", "\n"))).rstrip("\n")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def some(items: list[str], most: int = 5) -> str:

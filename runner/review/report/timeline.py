@@ -4,10 +4,11 @@ import json
 from dataclasses import dataclass, field
 from itertools import islice
 
+from runner.model.spelling import count
 from runner.record.lines import Line
 from runner.record.results import Change
 from runner.review.report.diffs import Differ, FileDiff
-from runner.review.report.text import count, duration, excerpt, short, some
+from runner.review.report.text import duration, excerpt, short, some
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runner.model.spelling import count
 from runner.record.receipt import Receipt
 from runner.review.leaves import Verification
 from runner.review.report.reading import Reading
-from runner.review.report.text import count, sentence, short, some
+from runner.review.report.text import sentence, short, some
 
 _OUTCOMES = {
     "interrupted": ("Interrupted", "A signal ended the run."),
