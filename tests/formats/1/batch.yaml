@@ -1,0 +1,3 @@
+defaults: {repo: repository}
+rehearsals:
+  - {name: one, command: sh check.sh}

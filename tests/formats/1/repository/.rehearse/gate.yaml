@@ -1,0 +1,3 @@
+require: [receipt, drift]
+signed_receipts: true
+signed_drift: true

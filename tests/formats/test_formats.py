@@ -1,0 +1,89 @@
+"""What a release stored opens whole in this one. Each numbered folder is a sample of that format: never edit one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from runner.bundle.ledger import load_ledger
+from runner.model.documents import Document
+from tests.support import commit, git, load, make_repo, rehearse, snapshot
+
+FIXED = "echo $(($1 + $2))\n"
+
+
+@pytest.fixture(params=["1"])
+def sample(request, tmp_path, monkeypatch):
+    """A copy, whose repository is the commit that the runs pinned."""
+    copy = shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "sample")
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_DATE", "1700000000 +0000")
+    assert git(make_repo(copy / "repository", {}), "rev-parse", "HEAD") == load(copy / "run")["bundle"]["git_sha"]
+    monkeypatch.chdir(copy / "repository")
+    return copy
+
+
+def answer(*args):
+    done = rehearse(*args, "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_run_is_read_whole_and_left_unchanged(sample):
+    run, before = sample / "run", snapshot(sample / "run")
+    assert load(run).items() <= answer("show", run).items()
+    assert answer("verify", run, "--allowed-signers", ".rehearse/allowed_signers")["leaf"] == "A_replay_audit"
+    assert answer("replay", run)["steps"] == 3
+    assert "sh check.sh" in rehearse("report", run, "--format", "markdown").stdout
+    assert snapshot(run) == before
+
+
+def test_a_signed_run_and_a_signed_drift_pass_the_gate(sample):
+    git(".", "switch", "--quiet", "--create", "work")
+    assert rehearse("apply", sample / "run", "--yes").returncode == 0
+    assert Path("add.sh").read_text() == FIXED
+    commit(".", {"drift_ledger.json": (sample / "drift_ledger.json").read_bytes()})
+    assert [gate["name"] for gate in answer("gate", "--base", "main")["gates"]] == ["receipt", "drift"]
+
+
+def test_captures_are_compared_again(sample):
+    stored = ["--baseline", sample / "drift/baseline.json", "--candidate", sample / "drift/candidate.json"]
+    report = answer("drift", "--run", sample / "run", "--drift-ledger", sample / "drift_ledger.json", *stored)
+    assert [row["class"] for row in report["rows"]] == ["explained", "match"]
+
+
+def test_a_lease_leads_reap_to_its_crashed_run(sample, home):
+    lease = (sample / "lease.jsonl").read_text()
+    first = json.loads(lease.splitlines()[0])
+    (home / "leases").mkdir()
+    (home / f"leases/{first['run']}.jsonl").write_text(lease.replace(first["directory"], str(sample / "crashed")))
+    answer("reap")
+    receipt = load(sample / "crashed")
+    assert (receipt["transcript"]["state"], receipt["patch"]["files"]) == ("partial", ["add.sh"])
+    assert not list((home / "leases").iterdir())
+
+
+def test_an_import_replays(sample):
+    assert answer("replay", sample / "imported", "--out", sample / "again")["matched"]
+    assert FIXED in (sample / "again/patch.diff").read_text()
+
+
+def test_a_finished_batch_is_not_run_again(sample):
+    stored = load(sample / "batch/runs/one")
+    [entry] = answer("batch", sample / "batch.yaml", "--out", sample / "batch")["entries"]
+    assert (entry["run"], entry["status"], entry["resumed"]) == (stored["id"], "passed", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "prove", "unknowns"),
+    [
+        ("repository/ledger.yaml", ["sh check.sh"], ["overflow"]),
+        ("ledgers/pairing-transcript.json", ["sh check.sh"], []),
+        ("ledgers/question-ledger.json", ["sh check.sh"], []),
+        ("ledgers/assumptions.yml", [], ["overflow"]),
+    ],
+)
+def test_a_ledger_means_what_it_did(sample, name, prove, unknowns):
+    ledger = load_ledger([Document.read(sample / name)])
+    assert (ledger.scope.write, list(ledger.prove), list(ledger.unknowns)) == (("add.sh",), prove, unknowns)
