@@ -106,14 +106,14 @@ class Tally:
         passed = [proof["command"] for proof in self.proofs if proof["status"] == "ok"]
         return "proven" if passed == self.start["prove"] else "skipped"
 
-    def residue_report(self) -> dict[str, Any]:
+    def residue_report(self, *, ending: bool = False) -> dict[str, Any]:
         """A host with no report of its own was not checked."""
         lines = self.residue
         checked = {line["role"] for line in lines}
         unchecked = [host["role"] for host in self.hosts if host["role"] not in checked]
         unknown = [reason for line in lines for reason in line["unknown"]]
         unknown += [f"the {role} host was not inspected" for role in unchecked]
-        if not lines and not unchecked and not (self.complete or self.refused):
+        if not lines and not unchecked and not (self.complete or ending or self.refused):
             unknown.append("the run ended before any host was inspected")
         leftover = [item for line in lines for item in line["leftover"]]
         status = "leftover" if leftover else "unknown" if unknown else "clean"
@@ -125,7 +125,7 @@ class Tally:
         found = set(self._outcomes)
         if not (self.complete or ending):
             found.add("crashed")
-        if self.residue_report()["status"] != "clean":
+        if self.residue_report(ending=ending)["status"] != "clean":
             found.add("residue")
         if self.verdict == "failed":
             found.add("failed")
