@@ -11,7 +11,7 @@ from runner.batch.plan import Draft, Job
 from runner.batch.pool import Pool
 from runner.batch.results import EntryResult
 from runner.batch.watcher import Watcher
-from runner.model.errors import Exit, RehearseError
+from runner.model.errors import Exit, ProtectionError, RehearseError
 from runner.record.receipt import Receipt
 from runner.rehearsal.lifecycle import Run
 from runner.rehearsal.observer import Observer
@@ -60,14 +60,22 @@ class Attempts:
             with self._pool.take(job.entry.hosts, tried) as host:
                 if self._stopped.wait(min(2 ** tried.count(host) - 1, 30)):
                     return receipt
-                receipt = self._attempt(job, host)
-                if receipt is None or not never_began(receipt):
-                    return receipt
+                tried.append(host)
+                last = len(tried) > self._retries
+                try:
+                    receipt = self._attempt(job, host)
+                    if receipt is None or not never_began(receipt):
+                        return receipt
+                    reason = receipt.errors[0]
+                except ProtectionError as refusal:  # it would refuse again, but another of the pool may not
+                    if last or set(job.entry.hosts) <= set(tried):
+                        self._pool.failed(host)
+                        raise
+                    receipt, reason = None, refusal.message
                 self._pool.failed(host)
-            tried.append(host)
-            if len(tried) > self._retries or self._stopped.is_set():
+            if last or self._stopped.is_set():
                 return receipt
-            self._watcher.notice(f"{host} failed before the first step, so there is a retry: {receipt.errors[0]}")
+            self._watcher.notice(f"{host} failed before the first step, so there is a retry: {reason}")
 
     def _attempt(self, job: Job, host: str) -> Receipt | None:
         folder, draft = job.entry.folder, Draft(job.entry, job.digest)

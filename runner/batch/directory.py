@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from runner.batch.entry import slug
+from runner.batch.file import is_stream
 from runner.batch.results import FORMAT
 from runner.model.errors import InputError
 from runner.model.files import sha256
@@ -27,7 +28,8 @@ _BEFORE_IT_BEGINS = {_LOCK, _IGNORE, f".{_IGNORE}.partial", f".{_BATCH}.partial"
 
 
 def default_place(file: Path) -> Path:
-    return store.folder("batches") / f"{slug(file.stem)[:40] or 'batch'}-{sha256(os.fsencode(file.resolve()))[:8]}"
+    whole = Path.cwd() / file.name if is_stream(file) else file.resolve()
+    return store.folder("batches") / f"{slug(file.stem)[:40] or 'batch'}-{sha256(os.fsencode(whole))[:8]}"
 
 
 class BatchDirectory:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -88,6 +89,11 @@ class _Written:
         return values if len(values) == len(self._value) else None
 
 
+def is_stream(path: Path) -> bool:
+    """Standard input, or a shell's `<(...)`. It has no directory of its own for paths to start at."""
+    return path == Path("/dev/stdin") or path.parent in (Path("/dev/fd"), Path("/proc/self/fd"))
+
+
 def read_entries(path: Path, overrides: Mapping[str, Any], faults: Faults) -> list[Entry]:
     """The entries that are well formed. `overrides` win over the file."""
     document = Document.read(path)
@@ -98,12 +104,15 @@ def read_entries(path: Path, overrides: Mapping[str, Any], faults: Faults) -> li
         defaults = None
     entries: dict[str, Entry] = {}
     alike: Counter[str] = Counter()
-    base = path.absolute().parent
+    base = Path.cwd() if is_stream(path) else path.absolute().parent
     for written in listed:
         own = written.keys_checked(faults)
         if own is None or defaults is None:
             continue
         settings = Settings.model_validate({**defaults, **own, **overrides})
+        for key in ("agent-args", "agent-timeout"):
+            if own.get(key) and not settings.agent:
+                faults.add(written.lines[key], f"{key} needs an agent", "Add the key agent, or leave this one out.")
         name = settings.name or _name_for(own, alike)
         entry = Entry(name, written.line, settings, base, {**shared.lines, **written.lines})
         if (first := entries.setdefault(folder_for(name).lower(), entry)) is not entry:
@@ -126,7 +135,8 @@ def _name_for(own: Mapping[str, Any], alike: Counter[str]) -> str:
 
 def _is_json_lines(document: Document) -> bool:
     lines = [line for line in document.text.split("\n") if line.strip()]
-    objects = len(lines) > 1 and all(line.startswith("{") for line in lines)
+    whole = len(lines) == 1 and re.search(r"\b(defaults|rehearsals)\W?\s*:", lines[0])
+    objects = bool(lines) and not whole and all(line.startswith("{") for line in lines)
     return objects or document.name.lower().endswith((".jsonl", ".ndjson"))
 
 

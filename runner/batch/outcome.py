@@ -65,7 +65,7 @@ def conclude(directory: BatchDirectory, job: Job) -> EntryResult:
         verdict=receipt.verdict,
         verified=verdict.verified,
         run=receipt.id,
-        host=note.get("host"),
+        host=receipt.hosts[0].kind if note.get("host") == "auto" and receipt.hosts else note.get("host"),
         attempts=directory.earlier_attempts(folder) + 1,
         seconds=round(reading.milliseconds / 1000, 3),
         directory=f"{RUNS}/{folder}",

@@ -10,12 +10,14 @@ from runner.review.report.junit import Case, junit_xml
 from runner.review.report.text import duration
 
 COLUMNS = ("Pin", "Host", "Attempts", "Time", "Why")
+_FIRST = ("error", "failed", "unfinished", "passed")  # on the page, or hundreds of passes would bury one failure
 
 
 def write_summaries(directory: BatchDirectory, result: BatchResult) -> None:
     title = f"rehearse batch {Path(result.file).name}"
     cases = [_case(entry) for entry in result.entries]
-    rows = [IndexRow(entry.name, entry.headline, _tone(entry), cells(entry), entry.report) for entry in result.entries]
+    listed = sorted(result.entries, key=lambda entry: _FIRST.index(entry.status))
+    rows = [IndexRow(entry.name, entry.headline, _tone(entry), cells(entry), entry.report) for entry in listed]
     if result.unreaped:
         name, left = "hosts of earlier attempts", "\n".join(result.unreaped)
         cases.append(Case(name, "error", "They were not seen to be gone.", left))

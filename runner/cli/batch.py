@@ -43,7 +43,7 @@ def batch_command(
 ) -> int:
     """Run the rehearsals that a YAML or JSON Lines file lists. The same command resumes.
 
-    Its keys are the flags of `rehearse run`, and its paths start at the file.
+    Its keys are the flags of `rehearse run`, and its paths start at the file. `-` is standard input.
 
     \b
       defaults: {ledger: ledger.yaml}
@@ -58,6 +58,7 @@ def batch_command(
     from runner.batch.library import where
     from runner.batch.lifecycle import Batch, BatchOptions
 
+    file = Path("/dev/stdin") if file == Path("-") else file
     with contextlib.closing(_Progress()) as progress:
         batch = Batch(BatchOptions(file, jobs, out, retries, fresh, where(hosts, image, ssh_config)), progress)
         outcome = batch.check() if check else batch.run()

@@ -34,6 +34,18 @@ def test_each_form_gives_the_same_entries(tmp_path, name, text, encoding):
     assert [(s.command, s.keep_going, s.sha) for s in settings] == [(["ls"], True, "010"), (["pwd"], True, "010")]
 
 
+@pytest.mark.parametrize("text", ['{"command": "ls"}', '{"rehearsals": [{"c": "ls"}]}', "{rehearsals: [{c: ls}]}"])
+def test_a_file_of_one_line(tmp_path, text):
+    assert [entry.settings.command for entry in read(tmp_path / "a.txt", text)] == [["ls"]]
+
+
+@pytest.mark.parametrize("key", ["agent-args", "agent-timeout"])
+def test_an_agents_key_needs_an_agent_unless_it_is_a_default(tmp_path, key):
+    assert read(tmp_path / "a.yaml", f"defaults: {{{key}: 5}}\nrehearsals: [{{c: ls}}]")
+    with pytest.raises(InputError, match=f"a.yaml:2: {key} needs an agent"):
+        read(tmp_path / "a.yaml", f"- c: ls\n  {key}: 5")
+
+
 def test_an_entry_replaces_or_clears_a_default(tmp_path):
     text = "defaults: {patch: a.diff, read: [a, b]}\nrehearsals: [{patch: null, read: c}]"
     (entry,) = read(tmp_path / "a.yaml", text)

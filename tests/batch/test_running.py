@@ -109,10 +109,40 @@ def test_a_pool_uses_each_host_and_retries_away_from_a_dead_one(batch, ssh_serve
     assert load(failed)["outcomes"] == ["host_failed"]
 
 
+def test_a_pool_does_not_lose_its_entries_to_a_machine_with_no_sandbox(batch, ssh_server, monkeypatch):
+    bare = ssh_server.directory / "no-bubblewrap"
+    bare.write_text('#!/bin/sh\nPATH=/nonexistent exec /usr/bin/python3 "$@"\n')
+    bare.chmod(0o755)
+    host = {"host": "ssh://testbed", "ssh_config": ssh_server.ssh_config, "python": str(bare)}
+    write(batch.root, {"config.json": json.dumps({"hosts": {"bare": host}})})
+    monkeypatch.setenv("REHEARSE_CONFIG", str(batch.root / "config.json"))
+    batch.write({"name": "pooled", "host": ["bare", "local"]}, {"name": "alone", "host": "bare"})
+    result = run_batch(batch.file, jobs=1, out=batch.out)
+    assert [(entry.headline, entry.host) for entry in result.entries] == [("Proven", "local"), ("Refused", None)]
+    assert "no sandbox can run" in result.notices[0]
+
+
+def test_the_page_puts_failures_first_and_names_the_host_that_auto_chose(batch):
+    batch.write({"name": "passes"}, {"name": "fails", "command": "false"}, host="auto")
+    assert [entry.host for entry in run_batch(batch.file, out=batch.out).entries] == ["local", "local"]
+    assert re.findall(r"reports/(\w+)", (batch.out / "index.html").read_text()) == ["fails", "passes"]
+
+
+def test_a_piped_list_starts_at_the_working_directory_and_resumes(batch):
+    def resumed():
+        command = [REHEARSE, "batch", "-", "--json"]
+        done = subprocess.run(command, cwd=batch.root, input=b'{"repo": "repo"}', capture_output=True, check=True)
+        return json.loads(done.stdout)["entries"][0]["resumed"]
+
+    assert [resumed(), resumed()] == [False, True]
+
+
 def test_retries_end_and_the_same_command_tries_again(batch):
     batch.write({"name": "a", "host": "docker"})  # the tests' default engine does not exist
     assert batch.run("--retries", 1).returncode == 5
-    assert (batch.column("attempts"), batch.column("status")) == ([2], ["error"])
+    assert (batch.column("attempts"), batch.column("status"), batch.column("verified")) == ([2], ["error"], [True])
+    assert "cannot reach the Docker engine" in batch.results["a"]["detail"]
+    assert load(batch.out / "runs/a")["outcomes"] == ["host_failed"]
     assert batch.run("--retries", 0).returncode == 5
     assert batch.column("attempts") == [3]
 
