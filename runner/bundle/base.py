@@ -60,9 +60,6 @@ class Base:
         found = self._files.get(path)
         return read_file(self._source, found) if isinstance(found, Entry) else found
 
-    def size_of(self, path: str) -> int:
-        return _size(self._files[path])
-
     def get_many(self, paths: Sequence[str]) -> Iterator[tuple[str, File]]:
         return ((path, File(mode, b"".join(chunks))) for path, mode, _, chunks in self.stream(paths))
 

@@ -20,8 +20,7 @@ from runner.record.results import Change, Result, Version, Violation
 from runner.record.summary import patch_of, read_tally, write_summary
 from runner.review.leaves import Check, Verification
 from runner.review.report import html, junit, markdown, timeline
-from runner.review.report.html import IndexRow, html_index, html_report
-from runner.review.report.junit import junit_report
+from runner.review.report.html import IndexRow, html_index
 from runner.review.report.markdown import markdown_report
 from runner.review.report.reading import read_run
 from runner.review.report.verdict import judge
@@ -32,6 +31,14 @@ VERIFIED = Verification(
     leaf="A_replay_audit", why="All holds.", next="Review it.", checks=[Check("chain", "passed", "")]
 )
 GFM = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+def html_report(directory, verification=None):
+    return html.render(read_run(directory), verification)
+
+
+def junit_report(directory, verification=None):
+    return junit.render(read_run(directory), verification)
 
 
 def step(number, command, result=None, reason=None):

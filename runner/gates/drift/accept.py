@@ -1,12 +1,8 @@
 """The reviewer's step: writing a drift that was captured, or a property, into the working tree's ledger."""
 
-import contextlib
-import fcntl
 import json
-import os
 import re
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,13 +14,12 @@ from runner.gates.drift.captures import LARGEST, Capture
 from runner.gates.drift.ledger import DRIFTS, NAMESPACE, PLACES, PROPERTIES, Entries, find_ledger, parse, statement
 from runner.gates.drift.norms import shortened
 from runner.gates.drift.score import Classed, Trust, score
+from runner.model.disk import locked, replace
 from runner.model.documents import Document
 from runner.model.errors import InputError
 from runner.model.spelling import suggest
 from runner.record import signing
 from runner.record.lines import cannot_write
-
-_LOCK_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -82,7 +77,7 @@ def record(root: Path, parent: str, entries: Sequence[dict[str, Any]], propertie
     source = GitSource(root, parent)
     listed = source.entries(PLACES)
     parents = find_ledger(lambda path: Document(path, read_file(source, listed[path]).data) if path in listed else None)
-    with _locked(root):
+    with locked(root):
         document = find_ledger(lambda path: at_root(root, path))
         value, own = parse(document), Entries.of(document, parents)
         superseded = []
@@ -94,7 +89,10 @@ def record(root: Path, parent: str, entries: Sequence[dict[str, Any]], propertie
         value[DRIFTS] = [row for at, row in enumerate(value[DRIFTS]) if at not in superseded]
         value[PROPERTIES] += [name for name in dict.fromkeys(properties) if name not in own.properties]
         path = Path(document.name) if document else root / PLACES[0]
-        _replace(path.resolve(), _laid_out(value, document))
+        try:
+            replace(path.resolve(), _laid_out(value, document))
+        except OSError as error:
+            raise cannot_write(path, error) from None
     return path
 
 
@@ -102,37 +100,3 @@ def _laid_out(value: dict[str, Any], like: Document | None) -> bytes:
     indent = like and re.search(r"\n([ \t]+)", like.text)
     text = json.dumps(value, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
     return (text.replace("\n", "\r\n") if like and b"\r" in like.data else text).encode("utf-8", "backslashreplace")
-
-
-def _replace(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with open(partial, "xb") as handle:
-            handle.write(data)
-            handle.flush()
-            os.fsync(handle.fileno())
-        if path.exists():
-            partial.chmod(path.stat().st_mode)
-        partial.replace(path)
-    except OSError as error:
-        raise cannot_write(path, error) from None
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _locked(root: Path) -> Iterator[None]:
-    """The lock is on the directory: the file is replaced, and a lock file would litter the clone."""
-    descriptor, deadline = os.open(root, os.O_RDONLY), time.monotonic() + _LOCK_SECONDS
-    try:
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise InputError("another command holds it", source=str(root), hint="Try again.") from None
-                time.sleep(0.02)
-        yield
-    finally:
-        os.close(descriptor)

@@ -6,7 +6,6 @@ import io
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,10 @@ from typing import Any
 from runner.bundle.dialects import Source, parse_source
 from runner.bundle.dialects.rules import RuleError
 from runner.bundle.ledger import load_ledger
+from runner.model.disk import locked, replace
 from runner.model.documents import Document
 from runner.model.errors import InputError
 from runner.record.redaction import Redactor
-from runner.rehearsal.rules.rounds import locked
 
 _MARKS = (
     *((codecs.BOM_UTF32_LE, "utf-32-le"), (codecs.BOM_UTF32_BE, "utf-32-be"), (codecs.BOM_UTF8, "utf-8")),
@@ -112,17 +111,7 @@ def _write(real: Path, name: str, text: str, before: bytes) -> None:
     if Redactor().adds_secret(Document(name, before).text.encode(), text.encode()):
         raise RuleError("ledger-secrets", "that holds a secret, and a ledger holds none", hint="Leave it out.")
     load_ledger([Document(name, data)], read=["."])
-    partial = real.with_name(f".{real.name}.{os.getpid()}.partial")
-    try:
-        with open(partial, "xb") as handle:
-            handle.write(data)
-            handle.flush()
-            os.fsync(handle.fileno())
-        if real.exists():
-            shutil.copymode(real, partial)
-        partial.replace(real)
-    finally:
-        partial.unlink(missing_ok=True)
+    replace(real, data)
 
 
 def _yaml(like: str) -> Any:

@@ -8,6 +8,7 @@ from runner.bundle.dialects import parse_source
 from runner.bundle.dialects.rules import RuleError, Rules
 from runner.bundle.inputs import at_root
 from runner.bundle.ledger import LEDGER_NAMES
+from runner.model.disk import locked
 from runner.model.patterns import Pattern
 from runner.record import store
 from runner.record.recorder import Recorder
@@ -21,7 +22,7 @@ from runner.rehearsal.rules.admission import check_inquiry, check_pairing, check
 from runner.rehearsal.rules.evidence import check_evidence
 from runner.rehearsal.rules.model import Check, PinnedTree
 from runner.rehearsal.rules.patch import check_patch
-from runner.rehearsal.rules.rounds import Rounds, locked
+from runner.rehearsal.rules.rounds import Rounds
 from runner.rehearsal.script import Script
 from runner.rehearsal.stage import Stage
 

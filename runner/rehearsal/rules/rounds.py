@@ -1,18 +1,10 @@
 """Counting drafting runs. Each leaves a mark, named by its id, in a folder for its pairing."""
 
 import contextlib
-import fcntl
 import json
-import os
-import time
-from collections.abc import Iterator
-from pathlib import Path
 
-from runner.model.errors import InputError
 from runner.model.files import sha256
 from runner.record import store
-
-_LONGEST_WAIT = 30
 
 
 class Rounds:
@@ -38,22 +30,3 @@ class Rounds:
 
     def remove(self, run: str) -> None:
         (self._folder / run).unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The lock is on the folder itself, so it leaves no file, and ends with its holder."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        deadline = time.monotonic() + _LONGEST_WAIT
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise InputError("another command holds its lock", source=str(folder), hint="Try again.") from None
-                time.sleep(0.01)
-        yield
-    finally:
-        os.close(descriptor)

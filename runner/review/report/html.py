@@ -16,10 +16,9 @@ from markupsafe import Markup, escape
 
 from runner.model.spelling import count
 from runner.model.version import __version__
-from runner.record.directory import RunDirectory
 from runner.review.leaves import Verification
 from runner.review.report import text
-from runner.review.report.reading import Reading, read_run
+from runner.review.report.reading import Reading
 from runner.review.report.verdict import judge
 
 
@@ -30,10 +29,6 @@ class IndexRow:
     tone: str  # good, warn, bad or plain
     cells: Sequence[str] = ()
     link: str | None = None  # the path of a report, relative to the index
-
-
-def html_report(directory: RunDirectory, verification: Verification | None = None) -> str:
-    return render(read_run(directory), verification)
 
 
 def render(run: Reading, verification: Verification | None) -> str:

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from runner.record.directory import RunDirectory
 from runner.review.leaves import Verification
-from runner.review.report.reading import Reading, read_run
+from runner.review.report.reading import Reading
 from runner.review.report.text import excerpt, short
 from runner.review.report.verdict import judge
 
@@ -50,10 +49,6 @@ def junit_xml(suite: str, cases: Sequence[Case], seconds: float | None = None) -
             ElementTree.SubElement(element, "system-out").text = output
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
-
-
-def junit_report(directory: RunDirectory, verification: Verification | None = None) -> str:
-    return render(read_run(directory), verification)
 
 
 def render(run: Reading, verification: Verification | None) -> str:
