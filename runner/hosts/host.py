@@ -32,7 +32,7 @@ class Host:
         if "no_sandbox" in hello:
             raise protections.NoSandboxError(client.typed(hello["no_sandbox"], str)[:500])
         self.link.keep_alive()
-        lacking = protections.missing(client.typed(hello.get("facts"), dict))
+        lacking = {**protections.missing(client.typed(hello.get("facts"), dict)), **connection.lacking}
         protections.require(lacking, spec.waived | connection.declared, connection.remedies)
         self.places = _texts(hello.get("places"), client)
         if not {"workspace", "home", "tmp"} <= self.places.keys():

@@ -70,6 +70,7 @@ class Connection:
     declared: frozenset[str] = frozenset()  # protections that only the operator vouches for
     remedies: Mapping[str, str] = field(default_factory=dict)  # how to gain each protection, should it be lacking
     same_python: bool = False  # it runs this very interpreter, so it can be sent bytecode
+    lacking: Mapping[str, str] = field(default_factory=dict)  # why each is missing, whatever the worker may find
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Remnant:
     detail: str
     serving: bool = False  # whether it is running a worker, which would have ended if its controller had
     grace: float = 0  # seconds after its label was made, during which it may have no worker only because it is starting
+    settle: float = 1  # seconds that it may be seen without a worker as a healthy host starts or ends
 
 
 @dataclass(frozen=True)

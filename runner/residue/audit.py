@@ -17,8 +17,6 @@ from runner.worker.label import Label
 State = Literal["live", "orphaned", "unreachable", "unknown"]
 STATES: tuple[State, ...] = ("live", "orphaned", "unreachable", "unknown")
 
-_SETTLE = 1  # seconds that a host with no lease here is given to finish going away
-
 
 @dataclass(frozen=True)
 class Entry:
@@ -118,10 +116,14 @@ class Audit:
             unleased = (label for label in place.remnants if label.run not in self.leases)
             return {label for label in unleased if not any(remnant.serving for remnant in place.remnants[label])}
 
-        first = [(place, found) for place in self._places.values() if (found := doubts(place))]
-        if first:
-            time.sleep(_SETTLE)
-            self._look([place for place, _ in first])
+        def unsettled(place: _Place, found: set[Label]) -> bool:
+            return any(each.settle > waited for label in doubts(place) & found for each in place.remnants[label])
+
+        first, waited = [(place, found) for place in self._places.values() if (found := doubts(place))], 0
+        while again := [place for place, found in first if unsettled(place, found)]:
+            time.sleep(1)
+            waited += 1
+            self._look(again)
         for place, found in first:
             for label in doubts(place) - found:
                 del place.remnants[label]

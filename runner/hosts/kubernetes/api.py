@@ -55,8 +55,9 @@ class Api:
 
     def delete(self, resource: str, found: Object) -> None:
         """Always with the object's own grace period: with none, a pod would vanish from the API while it still ran."""
-        url = self.url(f"{resource}/{found['metadata']['name']}", propagationPolicy="Background")
-        self._request("DELETE", url).drain_conn()
+        url = self.url(f"{resource}/{found['metadata']['name']}")
+        this_one = {"preconditions": {"uid": found["metadata"]["uid"]}}  # another may have taken its name since
+        self._request("DELETE", url, {**this_one, "propagationPolicy": "Background"}).drain_conn()
 
     def page(self, resource: str, **query: object) -> Object:
         return self._json(self._request("GET", self.url(resource, limit=100, **query)))
@@ -114,7 +115,7 @@ class Api:
             limit, asked = started + _PATIENCE_WHEN_DOWN * repeatable, 0.0
             try:
                 response = self._client.request(method, url, headers, body, _request_timeout=(10, timeout)).response
-                if response.status < 300 or (method, response.status) == ("DELETE", 404):
+                if response.status < 300 or (method == "DELETE" and response.status in (404, 409)):
                     return response
                 with contextlib.closing(response):
                     failure = self.refusal(response.status, response.read(1 << 16))
@@ -145,8 +146,9 @@ class Api:
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
+    """At most 5 seconds: a wait can be broken off only between tries."""
     written = headers.get("retry-after", "")
-    return int(written) if written.isdecimal() else 0
+    return min(5, int(written)) if written.isdecimal() else 0
 
 
 def _message(body: bytes) -> str:

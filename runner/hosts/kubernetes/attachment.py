@@ -10,6 +10,7 @@ import socket
 import ssl
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import websocket
@@ -25,7 +26,7 @@ _BROKEN = (OSError, websocket.WebSocketException)
 _STATUS_DELAY = 10  # seconds that a kubelet may take to say why a container ended
 
 
-def connect(api: Api, pod: str, deadline: float) -> socket.socket:
+def connect(api: Api, pod: str, deadline: float, waiting: Callable[[str], None]) -> socket.socket:
     configuration = api.credentials.configuration
     url = "ws" + api.url(f"pods/{pod}/attach", container=WORKER, stdin=1, stdout=1, stderr=1).removeprefix("http")
     tls = {
@@ -42,9 +43,11 @@ def connect(api: Api, pod: str, deadline: float) -> socket.socket:
             headers = api.credentials.headers()
             made.connect(url, header=headers, subprotocols=["v4.channel.k8s.io"], timeout=30, redirect_limit=0, **proxy)
         except websocket.WebSocketBadStatusException as error:
+            failure = api.refusal(error.status_code, error.resp_body or b"")
             if error.status_code != 429 or time.monotonic() > deadline:
-                raise api.refusal(error.status_code, error.resp_body or b"") from None
-            time.sleep(min(10, retry_after(error.resp_headers or {}) or 1))
+                raise failure from None
+            waiting(failure.message)
+            time.sleep(retry_after(error.resp_headers or {}) or 1)
         except _BROKEN as error:
             raise api.unreachable(error) from None
         else:

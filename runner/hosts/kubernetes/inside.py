@@ -19,7 +19,7 @@ _LINUX_CAPABILITY_VERSION_3 = 0x20080522
 
 
 def prepare(memory: int, millicores: int, pids: int) -> dict[str, str]:
-    """Close the network if the kernel allows, and return what enforces each limit."""
+    """Close the network if the kernel allows, and return whether it did, and what enforces each limit."""
     closed = _can_close_network()
     if closed:
         _close_network()
@@ -29,14 +29,15 @@ def prepare(memory: int, millicores: int, pids: int) -> dict[str, str]:
         "cpus": len(quota) == 2 and quota[0] * 1000 <= millicores * quota[1],
     }
     # A sandboxed runtime keeps its cgroups out of sight, so one that is not seen may still be there.
-    limits = {name: "cgroup" if holds else "unverified" for name, holds in held.items()}
+    found = {name: "cgroup" if holds else "unverified" for name, holds in held.items()}
+    found["network"] = "closed" if closed else "open"
     # Only since Linux 5.14 are a user's processes counted for each user namespace, and not for the whole node.
     if closed and [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]:
         hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
         most = pids if hard < 0 else min(pids, hard)
         resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
-        return {**limits, "pids": "rlimit"}
-    return {**limits, "pids": "none"}
+        return {**found, "pids": "rlimit"}
+    return {**found, "pids": "none"}
 
 
 def _can_close_network() -> bool:

@@ -21,10 +21,11 @@ from runner.record import store
 from runner.worker import boot
 
 _OPEN_NETWORK = (
-    "The worker could not close it: give the host a `seccomp_profile` that lets it (docs/kubernetes.md has one), "
+    "Give the host a `seccomp_profile` that lets it (docs/kubernetes.md shows how), "
     "or `network_policy_enforced: true` if the cluster enforces NetworkPolicy."
 )
 _SETTINGS = "Check the image's name and the host's settings, such as `pull_secrets`. --image chooses another image."
+_ENDED = "Check the policy's `limits`, and that the image suits the node."
 _LONGEST_GREETING = 60
 
 
@@ -38,7 +39,8 @@ class Launch:
         self._image = settings.image or images.default(spec)
         if self._image.split() != [self._image]:
             raise InputError(f"{self._image!r} is not an image's name", hint="Write it as in a pod's manifest.")
-        self._deadline = time.monotonic() + settings.wait
+        self._patience = min(settings.wait, spec.limits.lifetime)
+        self._deadline = time.monotonic() + self._patience
         self._obstacle = ""
 
     def connection(self) -> Connection:
@@ -73,23 +75,43 @@ class Launch:
             policy = manifests.network_policy(spec.label, self._made(watch, job))
             api.create("networkpolicies", policy, self._deadline, self._waiting)
             pod = self._running(watch, donor or self._image)
-            stream = Attachment(attachment.connect(api, pod["metadata"]["name"], self._deadline), watch)
+            stream = self._attached(watch, pod)
             unless_it_works.callback(stream.close)
             limits = _prepare(stream, spec)
             unless_it_works.pop_all()
-        config = {"places": PLACES, "canaries": [str(ACCOUNT / "token")]}  # a webhook could mount one after all
-        declared = frozenset(["network"] * settings.network_policy_enforced)
-        remedies = {"network": _OPEN_NETWORK}
-        return Connection(stream, "serve", config, self._image, status.digest(pod), limits, declared, remedies)
+        # Seeing no interface proves nothing here, since a sandboxed runtime need not show them in /proc.
+        lacking = {} if limits.pop("network") == "closed" else {"network": "the worker cannot leave the pod's network"}
+        if added := status.added_mounts(pod):
+            lacking["filesystem"] = f"the cluster has mounted {', '.join(added)[:300]} in the pod"
+        return Connection(
+            stream,
+            "serve",
+            {"places": PLACES, "canaries": [str(ACCOUNT / "token")]},
+            image=self._image,
+            image_digest=status.digest(pod),
+            limits=limits,
+            declared=frozenset(["network"] * settings.network_policy_enforced),
+            remedies={"network": _OPEN_NETWORK},
+            lacking=lacking,
+        )
+
+    def _attached(self, watch: PodWatch, pod: Object) -> Attachment:
+        try:
+            connection = attachment.connect(self._api, pod["metadata"]["name"], self._deadline, self._waiting)
+        except HostError:
+            if watch.wait(lambda: watch.ending, 1):
+                raise HostError(watch.ending, hint=_ENDED) from None
+            raise
+        return Attachment(connection, watch)
 
     def _made(self, watch: PodWatch, job: Object) -> Object:
         """When the Job's pod is refused, only an event says so. The Job's controller keeps trying."""
         while not watch.wait(lambda: watch.pod, 1):
-            if said := self._warning(job):
-                if not is_passing(said) and not re.search("serviceaccount .* not found|Internal error", said):
-                    hint = "Fit the host's settings and the policy's `limits` to the namespace's rules."
-                    raise HostError(f"the cluster refused the pod: {said}", hint=hint)
-                self._waiting(said)
+            said = self._warning(job)
+            if said and not is_passing(said) and not re.search("serviceaccount .* not found|Internal error", said):
+                hint = "Fit the host's settings and the policy's `limits` to the namespace's rules."
+                raise HostError(f"the cluster refused the pod: {said}", hint=hint)
+            self._waiting(said)
             self._keep_to_deadline(watch, job)
         assert watch.pod
         return watch.pod
@@ -102,7 +124,7 @@ class Launch:
             if said := status.failed_to_prepare(pod):
                 raise _NoPython(f"cannot use the Python of {python_from}: {said}")
             if ending:
-                raise HostError(ending, hint="Check the policy's `limits`, and that the image suits the node.")
+                raise HostError(ending, hint=_ENDED)
             if status.serving(pod):
                 return pod
             obstacle, hopeless = status.obstacle(pod)
@@ -112,11 +134,10 @@ class Launch:
             self._keep_to_deadline(watch, pod)
 
     def _waiting(self, obstacle: str) -> None:
+        """It reports every time, because that is where a run outside the main thread learns of Ctrl-C."""
         # The Job's controller makes up a new name for each try.
-        obstacle = re.sub(rf"({self._spec.label.name})-\w+", r"\1", obstacle)
-        if obstacle and obstacle != self._obstacle:
-            self._spec.progress(f"Waiting: {obstacle}")
-        self._obstacle = obstacle
+        self._obstacle = re.sub(rf"({self._spec.label.name})-\w+", r"\1", obstacle)
+        self._spec.progress(f"Waiting: {self._obstacle}" if obstacle else "Waiting for the pod to start")
 
     def _keep_to_deadline(self, watch: PodWatch, subject: Object) -> None:
         if watch.failure and watch.failure.hint != BUSY:
@@ -124,7 +145,7 @@ class Launch:
         if time.monotonic() > self._deadline:
             cause = self._obstacle or (watch.failure and watch.failure.message) or self._warning(subject)
             raise HostError(
-                f"no pod started within {self._settings.wait:g} seconds: {cause or 'it may still be pulling its image'}",
+                f"no pod started within {self._patience:g} seconds: {cause or 'it may still be pulling its image'}",
                 hint=f"{BUSY} Check its `node_selector`, `tolerations` and `requests`.",
             )
 
@@ -158,6 +179,6 @@ def _prepare(stream: Attachment, spec: Spec) -> dict[str, str]:
     call = f"P['prepare']({spec.limits.memory},{manifests.millicores(spec)},{spec.limits.pids})"
     answer = ask("limits", f"P={{}};exec({source!a},P)", call, 2 * _LONGEST_GREETING)
     try:
-        return {name: str(json.loads(answer or b"")[name])[:20] for name in ("memory", "pids", "cpus")}
+        return {name: str(json.loads(answer or b"")[name])[:20] for name in ("memory", "pids", "cpus", "network")}
     except (ValueError, LookupError, TypeError):
         raise HostError("the host sent something invalid", hint="Run `rehearse doctor` on this host.") from None

@@ -16,6 +16,7 @@ WAIT = "rehearse.wait"  # an annotation: the seconds that the pod was given to s
 WORKER, PREPARE = "worker", "prepare"
 
 _BORROWED = "/.rehearse"
+_PAGE = 1 << 16  # the largest that a node may have
 _OWNED = ("workspace", "home")
 _MAKE_OWNED = f"import os;[os.makedirs(f'/.places/{{name}}/own',0o755,True) for name in {_OWNED}]"
 
@@ -30,7 +31,8 @@ def job(spec: Spec, settings: Settings, image: str, donor: str | None) -> dict[s
     deadline = max(1, math.ceil(label.expires - time.time()))
     seccomp = {"type": "Localhost", "localhostProfile": settings.seccomp_profile}
     # Less than all the memory, so that filling one fails the command and does not kill the worker.
-    in_memory = {"medium": "Memory", "sizeLimit": str(spec.limits.memory * 2 // 3)}
+    # In whole pages: the kernel would round up, and the kubelet evicts a pod whose volume is over its limit.
+    in_memory = {"medium": "Memory", "sizeLimit": str(max(1, spec.limits.memory * 2 // 3 // _PAGE) * _PAGE)}
     pod = {
         "restartPolicy": "Never",
         "activeDeadlineSeconds": deadline,

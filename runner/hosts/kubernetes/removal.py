@@ -8,6 +8,7 @@ from runner.hosts.protocol import Remnant
 from runner.worker.label import Label
 
 _PATIENCE = 60  # seconds for a node to confirm that a pod has stopped
+_SETTLE = 10  # that a healthy pod takes to start or to go, at most
 _SLACK = 60  # between a label's making and its Job's
 
 
@@ -65,4 +66,4 @@ def _remnant(resource: str, found: Object, label: Label) -> Remnant:
         starting = state.get("phase") == "Pending"
     wait = metadata["annotations"].get(manifests.WAIT, "")
     grace = int(wait) + _SLACK if starting and wait.isdecimal() and "deletionTimestamp" not in metadata else 0
-    return Remnant(label, "pod", detail, serving, grace)
+    return Remnant(label, "pod", detail, serving, grace, _SETTLE)

@@ -7,6 +7,7 @@ from runner.hosts.kubernetes.manifests import PREPARE, WORKER
 Pod = dict[str, Any]
 
 _PULL_FAULTS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
+_HARMLESS_VOLUMES = {"emptyDir", "configMap", "downwardAPI"}
 _PULL_THROTTLES = ("qps exceeded", "toomanyrequests", "too many requests")
 
 
@@ -31,6 +32,13 @@ def finished(pod: Pod) -> bool:
 
 def digest(pod: Pod) -> str | None:
     return str(container(pod, WORKER).get("imageID", "")).rpartition("@")[2].rpartition("/")[2] or None
+
+
+def added_mounts(pod: Pod) -> list[str]:
+    """Where an admission webhook has given the worker a volume that may hold credentials, or outlast the pod."""
+    harmless = {each["name"] for each in pod["spec"]["volumes"] if each.keys() & _HARMLESS_VOLUMES}
+    worker = next(each for each in pod["spec"]["containers"] if each["name"] == WORKER)
+    return [mount["mountPath"] for mount in worker["volumeMounts"] if mount["name"] not in harmless]
 
 
 def obstacle(pod: Pod) -> tuple[str, bool]:
@@ -69,6 +77,8 @@ def ending(pod: Pod) -> str:
         return "the pod was deleted from outside"
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):
         return f"the pod's container cannot start: {_said(ended)}"
+    if ended.get("exitCode") == 137:  # a runtime may see the exit before it sees the kernel's reason
+        return "the pod was killed on its node, perhaps because it ran out of memory"
     if ended:
         return f"the pod exited with status {ended.get('exitCode')}"
     return "the pod ended" if finished(pod) else ""

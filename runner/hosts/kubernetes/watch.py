@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ class PodWatch:
         self.ending = ""  # the first cause that was seen; a deletion follows every one
         self.failure: HostError | None = None  # why nothing can be seen at present
         self._api, self._selector, self._job = api, manifests.selector(label), job
+        self._expires = label.expires
         self._changed, self._closed = threading.Condition(), threading.Event()
         self._response: Any = None
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -64,5 +66,8 @@ class PodWatch:
     def _saw(self, pod: Object, gone: bool) -> None:
         with self._changed:
             self.pod = pod
-            self.ending = self.ending or status.ending(pod) or ("the pod is gone" if gone else "")
+            ending = status.ending(pod) or ("the pod is gone" if gone else "")
+            if ending and time.time() >= self._expires - 1:  # the Job's deadline, counted in whole seconds, deletes it
+                ending = "the pod reached the policy's `limits.lifetime`"
+            self.ending = self.ending or ending
             self._changed.notify_all()
