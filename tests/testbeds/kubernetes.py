@@ -14,12 +14,14 @@ from pathlib import Path
 
 import pytest
 
+import runner
 from tests.backends import Target
-from tests.support import ROOT, unavailable, wait_for
+from tests.support import ROOT, make_repo, unavailable, wait_for
 from tests.testbeds.docker import CACHE, root_file_system
 
 DEBIAN, BUSYBOX = "localhost/testbed/debian:latest", "localhost/testbed/busybox:latest"
 PATH = f"{CACHE}/tools/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SHARED = "TESTBED_CLUSTER"  # the state directory and port of a cluster that another process has started
 # With these the worker can close its network, and a small machine holds many pods.
 SETTINGS = {"image": DEBIAN, "seccomp_profile": "rehearse.json", "requests": {"cpu": "10m", "memory": "16Mi"}}
 
@@ -60,22 +62,41 @@ class Cluster:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()
 
-    def namespace(self, name):
-        """Make one that enforces `restricted`. Returns a kubeconfig with no rights but those of the shipped role."""
+    def namespace(self):
+        """Make one that enforces `restricted`, and holds the shipped role."""
+        name = f"rehearsals-{secrets.token_hex(4)}"
         metadata = {"name": name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
         made = json.dumps({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
         self.kubectl(
             "create", "-n", name, "-f", "-", stdin=f"---\n{made}\n---\n{(ROOT / 'deploy/rbac.yaml').read_text()}"
         )
-        user = {"token": self.kubectl("create", "token", "rehearse", "-n", name, "--duration=24h")}
-        return write_kubeconfig(self.state / f"{name}.kubeconfig", self.server, user, self.authority, name)
+        token = self.kubectl("create", "token", "rehearse", "-n", name, "--duration=24h")
+        path = write_kubeconfig(self.state / f"{name}.kubeconfig", self.server, {"token": token}, self.authority, name)
+        return Namespace(self, name, token, path)
 
-    def target(self, **settings):
-        """A named host in the namespace `rehearsals`. A setting of None takes the product's default."""
-        entry = {"host": "kubernetes://", "kubeconfig": str(self.state / "rehearsals.kubeconfig"), **SETTINGS}
+    def target(self, namespace=None, **settings):
+        """A named host, by default in a new namespace. A setting of None takes the product's default."""
+        entry = {"host": "kubernetes://", "kubeconfig": (namespace or self.namespace()).kubeconfig, **SETTINGS}
         config = self.state / f"hosts-{secrets.token_hex(4)}.json"
         config.write_text(json.dumps({"hosts": {"cluster": {**entry, **settings}}}, default=str))
         return Target("cluster", env={"REHEARSE_CONFIG": str(config), "REHEARSE_WORKER_IMAGE": DEBIAN})
+
+
+@dataclass(frozen=True)
+class Namespace:
+    cluster: Cluster
+    name: str
+    token: str  # it has no rights but those of the shipped role
+    kubeconfig: Path
+
+    def kubectl(self, *args, stdin=""):
+        return self.cluster.kubectl("--namespace", self.name, *args, stdin=stdin)
+
+    def create(self, *objects):
+        self.kubectl("create", "--filename=-", stdin="".join(map(json.dumps, objects)))
+
+    def objects(self, kinds="jobs,pods,networkpolicies"):
+        return json.loads(self.kubectl("get", kinds, "--output=json"))["items"]
 
 
 @contextlib.contextmanager
@@ -102,7 +123,6 @@ def running_cluster():
             if node.poll() is not None:
                 logs = (f"{path.name}: {path.read_text()[-600:]}" for path in state.glob("*.log"))
                 unavailable("a cluster cannot run here:\n" + "\n".join(logs))
-            cluster.namespace("rehearsals")
             yield cluster
         finally:
             node.stdin.close()
@@ -127,10 +147,46 @@ def no_default_cluster(monkeypatch):
 
 @pytest.fixture(scope="session")
 def kubernetes_cluster():
-    with running_cluster() as cluster:
-        yield cluster
+    if shared := os.environ.get(SHARED):
+        state, _, port = shared.rpartition(":")
+        yield Cluster(Path(state), int(port))
+    else:
+        with running_cluster() as cluster:
+            yield cluster
 
 
 @pytest.fixture(scope="session")
 def kubernetes_target(kubernetes_cluster):
+    """In a namespace for this process alone, so that its `reap` takes no other's orphans."""
     return kubernetes_cluster.target()
+
+
+@pytest.fixture
+def kubernetes_namespace(kubernetes_cluster):
+    return kubernetes_cluster.namespace()
+
+
+@pytest.fixture
+def kubernetes_host(kubernetes_namespace, monkeypatch):
+    """Configures a host in that namespace, with the given settings, and returns its name."""
+
+    def configure(**settings):
+        target = kubernetes_namespace.cluster.target(kubernetes_namespace, **settings)
+        for name, value in target.env.items():
+            monkeypatch.setenv(name, value)
+        return target.host
+
+    return configure
+
+
+@pytest.fixture
+def kubernetes_rehearsal(kubernetes_host, tmp_path):
+    """Makes a Rehearsal with no proof, and so one pod. Its other keywords are the host's settings."""
+    repo = make_repo(tmp_path / "repo", {"a.txt": "a\n"})
+
+    def make(*, limits=None, waive=(), **settings):
+        policy = tmp_path / "policy.json"
+        policy.write_text(json.dumps({"allow": ["Read", "Bash"], "limits": limits}))
+        return runner.Rehearsal(repo, write="a.txt", policy=policy, host=kubernetes_host(**settings), waive=waive)
+
+    return make

@@ -143,9 +143,7 @@ def start_node():
         "address": NODE,
         "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
         "authorization": {"mode": "AlwaysAllow"},
-        "featureGates": {
-            "KubeletInUserNamespace": True
-        },  # it then does without what a container or a small kernel lacks
+        "featureGates": {"KubeletInUserNamespace": True},  # it then does without what a small kernel lacks
         "cgroupsPerQOS": False,
         "enforceNodeAllocatable": [],
         "failSwapOn": False,

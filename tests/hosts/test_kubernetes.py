@@ -1,0 +1,185 @@
+"""What a pod is given, and how it goes. Every controller here has only the rights in deploy/rbac.yaml."""
+
+import json
+import time
+from contextlib import closing
+
+import pytest
+
+from runner import HostError, ProtectionError, Rehearsal
+from runner.hosts import backends
+from runner.hosts.kubernetes import manifests, removal
+from runner.hosts.protocol import Spec
+from runner.worker.label import Label
+from tests.support import FIX, commit, load, rehearse, transcript, wait_for
+from tests.testbeds.kubernetes import BUSYBOX, DEBIAN
+from tests.testbeds.kubernetes_node import GREETER, NODE
+
+GREET = f"cat < /dev/tcp/{NODE}/{GREETER}"
+
+
+def label_for(role, seconds=600, age=0):
+    now = int(time.time())
+    return Label("0" * 12, role, "someone@elsewhere", now - age, now + seconds)
+
+
+def test_the_pod_is_confined_and_the_receipt_says_how(kubernetes_rehearsal, kubernetes_namespace):
+    limits = {"memory": "200m", "cpus": 1.5, "lifetime": 900}
+    with kubernetes_rehearsal(limits=limits, requests=None) as r:
+        job, pod, policy = kubernetes_namespace.objects()
+        assert r.bash("id -un; echo $IN_IMAGE; grep Seccomp: /proc/self/status").stdout == "nobody\n1\nSeccomp:\t2\n"
+        assert r.bash("ls /var/run/secrets; grep -e secrets -e kube-api /proc/mounts").stdout == ""
+        assert "unreachable" in r.bash(GREET).stderr
+        size = int(r.bash("df -B1 --output=size /workspace").stdout.split()[1])
+        assert "nobody" in kubernetes_namespace.kubectl("logs", pod["metadata"]["name"])  # as the threat model warns
+    spec, host = pod["spec"], r.receipt.hosts[0]
+    assert spec["automountServiceAccountToken"] is False
+    for container in spec["initContainers"] + spec["containers"]:
+        assert container["resources"] == {
+            "limits": {"cpu": "1500m", "memory": str(200 << 20)},
+            "requests": {"cpu": "250m", "memory": str(200 << 20)},
+        }
+    assert size <= int(spec["volumes"][0]["emptyDir"]["sizeLimit"])  # or filling it would get the pod evicted
+    assert 800 < spec["activeDeadlineSeconds"] == job["spec"]["activeDeadlineSeconds"] <= 901
+    assert policy["spec"]["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert (policy["spec"].keys(), policy["spec"]["policyTypes"]) == (
+        {"podSelector", "policyTypes"},
+        ["Ingress", "Egress"],
+    )
+    assert (host.enforced, host.waived, host.declared) == (["filesystem", "network", "processes"], [], [])
+    assert host.limits == {"memory": "cgroup", "cpus": "cgroup", "pids": "rlimit"}
+    assert (host.image, host.image_digest) == (DEBIAN, pod["status"]["containerStatuses"][0]["imageID"][-71:])
+    assert (r.receipt.residue.status, kubernetes_namespace.objects()) == ("clean", [])
+
+
+def altering(monkeypatch, change):
+    """Change each pod's spec before it is asked for, as an admission webhook would afterwards."""
+    original = manifests.job
+
+    def altered(*arguments):
+        job = original(*arguments)
+        change(job["spec"]["template"]["spec"])
+        return job
+
+    monkeypatch.setattr(manifests, "job", altered)
+
+
+def test_the_namespace_refuses_a_pod_below_restricted(kubernetes_rehearsal, kubernetes_namespace, monkeypatch):
+    altering(monkeypatch, lambda pod: pod["securityContext"].pop("runAsNonRoot"))  # which `baseline` allows
+    with pytest.raises(HostError, match=r'refused .* violates PodSecurity "restricted'), kubernetes_rehearsal():
+        pass
+    assert kubernetes_namespace.objects() == []
+
+
+def test_a_token_that_the_cluster_adds_is_a_missing_protection(kubernetes_rehearsal, monkeypatch):
+    def add_token(pod):
+        pod["volumes"].append({"name": "cloud", "projected": {"sources": [{"serviceAccountToken": {"path": "t"}}]}})
+        pod["containers"][0]["volumeMounts"].append({"name": "cloud", "mountPath": "/run/cloud"})
+
+    altering(monkeypatch, add_token)
+    with pytest.raises(ProtectionError, match=r"filesystem .* mounted /run/cloud"), kubernetes_rehearsal():
+        pass
+
+
+def test_an_open_network_is_refused(kubernetes_host, kubernetes_namespace, project, tmp_path):
+    host = kubernetes_host(seccomp_profile=None)
+    done = rehearse("run", "--host", host, "-c", FIX, "--out", tmp_path / "out", cwd=project)
+    assert done.returncode == 2, done.stderr
+    assert all(remedy in done.stderr for remedy in ("--waive network", "seccomp_profile", "network_policy_enforced"))
+    assert ((tmp_path / "out/receipt.json").exists(), kubernetes_namespace.objects()) == (False, [])
+
+
+@pytest.mark.parametrize(
+    ("excuse", "waived", "declared"),
+    [({"waive": "network"}, ["network"], []), ({"network_policy_enforced": True}, [], ["network"])],
+    ids=["waived", "declared"],
+)
+def test_an_open_network_is_never_recorded_as_enforced(kubernetes_rehearsal, excuse, waived, declared):
+    with kubernetes_rehearsal(seccomp_profile=None, **excuse) as r:
+        assert r.bash(GREET).stdout == "the node\n"  # this cluster ignores the NetworkPolicy
+    [host] = load(r.directory)["hosts"]
+    assert (host["enforced"], host["waived"], host["declared"]) == (["filesystem", "processes"], waived, declared)
+    assert host["limits"]["pids"] == "none"
+
+
+def test_a_named_hosts_settings_reach_the_pod(kubernetes_rehearsal, kubernetes_namespace):
+    name = kubernetes_namespace.name
+    kubernetes_namespace.create(
+        {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": name}, "handler": "runc"}
+    )
+    toleration = {"key": "spot", "operator": "Equal", "value": True, "effect": "NoExecute", "tolerationSeconds": 5}
+    settings = {"runtime_class": name, "node_selector": {"kubernetes.io/hostname": "testbed"}, "pull_secrets": "login"}
+    settings |= {"tolerations": [toleration], "pull_policy": "Never", "user": 1234, "network_policy_enforced": True}
+    with kubernetes_rehearsal(waive="network", **settings) as r:
+        spec = kubernetes_namespace.objects("pods")[0]["spec"]
+        assert r.bash("id -u; git status --short && touch ~/x").stdout == "1234\n"
+    assert (spec["runtimeClassName"], spec["imagePullSecrets"]) == (name, [{"name": "login"}])
+    assert spec["nodeSelector"] == {"kubernetes.io/hostname": "testbed", "kubernetes.io/os": "linux"}
+    assert {**toleration, "value": "true"} in spec["tolerations"]
+    assert spec["containers"][0]["imagePullPolicy"] == "Never"
+    assert spec["containers"][0]["resources"]["requests"] == {"cpu": "10m", "memory": "16Mi"}
+    host = r.receipt.hosts[0]  # neither a waiver nor the operator's word stops the worker from closing the network
+    assert ("network" in host.enforced, host.waived, host.declared) == (True, [], [])
+
+
+def test_an_image_with_no_python_and_no_bash(kubernetes_host, kubernetes_namespace, project):
+    commit(project, {"ledger.yaml": "read: [src]\nwrite: [src]\nprove: grep 'a + b' src/calc.py\n"})
+    with Rehearsal(project, host=kubernetes_host(), image=BUSYBOX) as r:
+        assert r.bash(f"{FIX}; echo $USER $(id -u)").stdout == "nobody 65534\n"
+        assert "Read-only" in r.bash("touch /.rehearse/x").stderr
+    assert (r.receipt.verdict, r.receipt.residue.status, kubernetes_namespace.objects()) == ("proven", "clean", [])
+    assert "python" not in transcript(r.directory, "host")[0]["env"]
+    made = [each["involvedObject"] for each in kubernetes_namespace.objects("events") if each["reason"] == "Scheduled"]
+    assert sorted(pod["name"].split("-")[2] for pod in made) == ["draft", "draft", "proof"]  # it is learned once
+
+
+def test_the_cluster_collects_what_no_controller_returns_for(kubernetes_host, kubernetes_namespace):
+    """Neither worker ends by itself here: one never starts, and the other's input stays open."""
+    backend = backends.choose(kubernetes_host())
+    with closing(backend), closing(backend.create(Spec(label_for("draft", 25))).stream) as stream:
+        nowhere = kubernetes_host(node_selector={"pool": "none"}, wait=3)
+        with closing(backends.choose(nowhere)) as other, pytest.raises(HostError, match="no pod started"):
+            other.create(Spec(label_for("proof", 15)))
+        assert "proof" in {remnant.label.role for remnant in backend.survey()}
+        wait_for(lambda: time.sleep(0.5) or backend.survey() == [], 90)
+        assert "limits.lifetime" in stream.diagnosis()
+    assert kubernetes_namespace.objects() == []
+
+
+def test_audit_and_reap_need_no_lease_and_take_only_what_is_labelled(kubernetes_host, kubernetes_namespace):
+    def policy(name, text):
+        metadata = {"name": name, "labels": {manifests.HOST: expired.name}, "annotations": {manifests.HOST: text}}
+        return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": {}}
+
+    host, live, expired = kubernetes_host(), label_for("draft"), label_for("proof", -1, age=100)
+    with closing(backends.choose(host)) as backend, closing(backend.create(Spec(live)).stream):
+        kubernetes_namespace.create(policy("ours", expired.text), policy("foreign", "no label of ours"))
+        backend.destroy(expired._replace(created=1))
+        with pytest.MonkeyPatch.context() as patch:  # as if it had been replaced since it was listed
+            api = backend._connected()
+            page = api.page("networkpolicies", labelSelector=manifests.selector(expired))
+            for each in page["items"]:
+                each["metadata"]["uid"] = "another"
+            patch.setattr(api, "page", lambda resource, **_: page if "net" in resource else {**page, "items": []})
+            backend.destroy(expired)
+        done = rehearse("audit", "--host", host, "--json")
+        states = {row["role"]: row["state"] for row in json.loads(done.stdout)["hosts"]}
+        assert (done.returncode, states) == (4, {"draft": "live", "proof": "orphaned"})
+        assert rehearse("reap", "--host", host).returncode == 0
+        left = [each["metadata"]["name"] for each in kubernetes_namespace.objects()]
+        assert sorted(name[: len(live.name)] for name in left) == ["foreign", *[live.name] * 3]
+        backend.destroy(live)
+
+
+def test_a_pod_that_will_not_go_is_left_over_until_it_is_reaped(
+    kubernetes_rehearsal, kubernetes_namespace, monkeypatch, home
+):
+    monkeypatch.setattr(removal, "_PATIENCE", 1)
+    with kubernetes_rehearsal() as r:
+        pod = kubernetes_namespace.objects("pods")[0]["metadata"]["name"]
+        kubernetes_namespace.kubectl("patch", "pod", pod, "--patch", '{"metadata": {"finalizers": ["test/hold"]}}')
+    leftover = {item["kind"]: item["detail"] for item in load(r.directory, "residue.json")["leftover"]}
+    assert (r.receipt.exit_code, pod in leftover["pod"], pod in leftover["network"]) == (4, True, True)
+    kubernetes_namespace.kubectl("patch", "pod", pod, "--patch", '{"metadata": {"finalizers": null}}')
+    assert rehearse("reap", "--host", "cluster").returncode == 0
+    assert (kubernetes_namespace.objects(), list((home / "leases").iterdir())) == ([], [])

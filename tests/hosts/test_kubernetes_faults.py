@@ -1,0 +1,143 @@
+"""A pod that does not start, or that ends early, gives the cause. What may pass is waited for, within a bound."""
+
+import contextlib
+import http.client
+import json
+import os
+import signal
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from runner import HostError
+from runner.hosts.kubernetes import api
+from runner.rehearsal.observer import Observer
+from tests.support import rehearse, start, wait_for, write
+from tests.testbeds.kubernetes import BUSYBOX
+
+NOWHERE = {"pool": "none"}
+
+
+@pytest.fixture
+def progress(monkeypatch):
+    said = []
+    monkeypatch.setattr(Observer, "progress", lambda self, text: said.append(text))
+    return said
+
+
+def run(rehearsal):
+    with rehearsal as r:
+        assert r.bash("true").ok
+    return r.receipt.exit_code
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"node_selector": NOWHERE, "wait": 8}, "within 8 seconds: the pod cannot be scheduled: .* node .*selector"),
+        ({"image": "localhost:1/absent"}, "cannot pull localhost:1/absent.*: .*refused"),
+        ({"runtime_class": "absent"}, 'refused the pod: .*RuntimeClass "absent" not found'),
+        ({"seccomp_profile": "absent.json"}, "container cannot be made: .*absent.json"),
+        ({"requests": {"cpu": "3"}}, "answered 422: .*must be less than or equal to cpu limit"),
+        ({"image": BUSYBOX, "worker_image": BUSYBOX}, f"cannot use the Python of {BUSYBOX}"),
+    ],
+    ids=["unschedulable", "pull", "runtime class", "seccomp", "requests", "no python anywhere"],
+)
+def test_a_pod_that_cannot_start(kubernetes_rehearsal, kubernetes_namespace, settings, cause):
+    r = kubernetes_rehearsal(**settings)
+    with pytest.raises(HostError, match=cause):
+        run(r)
+    assert (r.receipt.exit_code, kubernetes_namespace.objects()) == (5, [])
+
+
+def test_an_evicted_pod(kubernetes_rehearsal, kubernetes_namespace):
+    with pytest.raises(HostError, match="the pod was evicted"), kubernetes_rehearsal() as r:
+        r.bash("echo b > a.txt")
+        pod = kubernetes_namespace.objects("pods")[0]["metadata"]["name"]
+        eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}})
+        path = f"/api/v1/namespaces/{kubernetes_namespace.name}/pods/{pod}/eviction"
+        kubernetes_namespace.kubectl("create", "--raw", path, "--filename=-", stdin=eviction)
+        r.bash("sleep 100")
+    assert (r.receipt.exit_code, r.receipt.patch.files, kubernetes_namespace.objects()) == (5, ["a.txt"], [])
+
+
+def test_a_pod_that_runs_out_of_memory(kubernetes_rehearsal):
+    with pytest.raises(HostError, match="ran out of memory"), kubernetes_rehearsal(limits={"memory": "64m"}) as r:
+        r.bash("cat /dev/zero > /tmp/full; cat /dev/zero > ~/full")
+
+
+@pytest.mark.parametrize("counted", ["pods", "count/jobs.batch"])  # the Job's controller is refused, or rehearse is
+def test_a_full_quota_is_waited_for(kubernetes_rehearsal, kubernetes_namespace, progress, counted):
+    kubernetes_namespace.kubectl("create", "quota", "full", f"--hard={counted}=0")
+    kubernetes_namespace.kubectl("wait", "quota/full", "--for=jsonpath={.status.used}", "--timeout=60s")
+    with pytest.raises(HostError, match="exceeded quota: full") as caught:
+        run(kubernetes_rehearsal(wait=5))
+    assert "`wait`" in caught.value.hint
+    progress.clear()
+    with ThreadPoolExecutor() as pool:
+        outcome = pool.submit(run, kubernetes_rehearsal(wait=120))
+        wait_for(lambda: outcome.done() or any("exceeded quota" in text for text in progress))
+        kubernetes_namespace.kubectl("delete", "quota", "full")
+        assert outcome.result() == 0
+
+
+@contextlib.contextmanager
+def throttled(namespace):
+    """The account gets the least share of the API server that there is, and unfinished requests take it up."""
+    group, metadata = "flowcontrol.apiserver.k8s.io/v1", {"name": namespace.name}
+    limited = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}}
+    level = {"type": "Limited", "limited": limited}
+    account = {"kind": "ServiceAccount", "serviceAccount": {"name": "rehearse", "namespace": namespace.name}}
+    everything = {key: ["*"] for key in ("verbs", "apiGroups", "resources", "namespaces")}
+    rules = [{"subjects": [account], "resourceRules": [everything]}]
+    flow = {"matchingPrecedence": 100, "priorityLevelConfiguration": metadata, "rules": rules}
+    namespace.create(
+        {"apiVersion": group, "kind": "PriorityLevelConfiguration", "metadata": metadata, "spec": level},
+        {"apiVersion": group, "kind": "FlowSchema", "metadata": metadata, "spec": flow},
+    )
+    tls = ssl.create_default_context(cafile=namespace.cluster.authority)
+    with contextlib.ExitStack() as held:
+
+        def send(method, **headers):
+            connection = http.client.HTTPSConnection("127.0.0.1", namespace.cluster.port, context=tls, timeout=30)
+            held.callback(connection.close)
+            headers |= {"Authorization": f"Bearer {namespace.token}", "Content-Type": "application/json"}
+            connection.request(method, f"/apis/batch/v1/namespaces/{namespace.name}/jobs", headers=headers)
+            return connection
+
+        wait_for(lambda: send("POST", **{"Content-Length": "9"}) and send("GET").getresponse().status == 429)
+        held.callback(namespace.kubectl, "delete", "flowschema", namespace.name)
+        yield
+
+
+def test_throttling_is_waited_for(kubernetes_rehearsal, kubernetes_namespace, monkeypatch):
+    refusals, original = [], api.Api.refusal
+    monkeypatch.setattr(api.Api, "refusal", lambda self, *said: refusals.append(said[0]) or original(self, *said))
+    with ThreadPoolExecutor() as pool:
+        with throttled(kubernetes_namespace):
+            with monkeypatch.context() as patch, pytest.raises(HostError, match="is throttling requests"):
+                patch.setattr(api, "PATIENCE", 1)
+                run(kubernetes_rehearsal())
+            refusals.clear()
+            outcome = pool.submit(run, kubernetes_rehearsal())
+            wait_for(lambda: refusals.count(429) > 1)
+        assert outcome.result() == 0
+
+
+def test_ctrl_c_ends_a_batch_that_is_waiting_for_a_node(kubernetes_host, kubernetes_namespace, project, tmp_path):
+    entry = {"repo": str(project), "host": kubernetes_host(node_selector=NOWHERE), "commands": ["true"]}
+    write(tmp_path, {"batch.jsonl": json.dumps(entry)})
+    with start("batch", "batch.jsonl", cwd=tmp_path) as process:
+        try:
+            wait_for(lambda: process.poll() is not None or kubernetes_namespace.objects("networkpolicies"))
+            os.killpg(process.pid, signal.SIGINT)
+            said = process.communicate(timeout=100)  # the host's `wait` is 600
+        finally:
+            process.kill()
+    assert (process.returncode, kubernetes_namespace.objects()) == (130, []), said
+
+
+def test_doctor_names_the_missing_role(kubernetes_host, kubernetes_namespace):
+    done = rehearse("doctor", "--host", kubernetes_host(host="kubernetes:///default"))
+    assert (done.returncode, "forbidden" in done.stdout, "deploy/rbac.yaml" in done.stdout) == (5, True, True)
