@@ -13,6 +13,7 @@ from runner.batch.results import EntryResult
 from runner.batch.watcher import Watcher
 from runner.model.errors import Exit, ProtectionError, RehearseError
 from runner.record.receipt import Receipt
+from runner.rehearsal.interrupts import Interrupts
 from runner.rehearsal.lifecycle import Run
 from runner.rehearsal.observer import Observer
 
@@ -25,12 +26,26 @@ class _Relay(Observer):
         self._watcher.notice(text)
 
 
+class Signals(Interrupts):
+    """The batch's, which its runs share at once. A terminal's Ctrl-C also kills any child that has not yet left for
+    its own session, and a run that heard of the signal any later could record that death as its result."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.runs: set[Run] = set()
+
+    def request(self, number: int) -> None:
+        super().request(number)
+        for run in self.runs.copy():  # a signal handler must not wait for a lock
+            run.interrupts.request(number)
+
+
 class Attempts:
-    def __init__(self, directory: BatchDirectory, retries: int, watcher: Watcher) -> None:
+    def __init__(self, directory: BatchDirectory, retries: int, watcher: Watcher, signals: Signals) -> None:
         self._directory, self._retries, self._watcher = directory, retries, watcher
         self._pool = Pool()
         self._lock = threading.Lock()
-        self._running: set[Run] = set()
+        self._signals, self._running = signals, signals.runs
         self._stopped = threading.Event()
 
     def stop(self, number: int = signal.SIGTERM) -> None:
@@ -42,6 +57,12 @@ class Attempts:
 
     def see_through(self, job: Job) -> EntryResult:
         """Whatever goes wrong is this entry's result, and nobody else's."""
+        result = self._result(job)
+        if self._signals.signal and result.status == "error" and not result.verified:  # it may have killed a git
+            return replace(not_started(job), headline="Interrupted")
+        return result
+
+    def _result(self, job: Job) -> EntryResult:
         try:
             if is_finished(self._directory, job):  # but the crash came before its report
                 return replace(conclude(self._directory, job), resumed=True)
@@ -85,6 +106,8 @@ class Attempts:
                 return None
             self._running.add(run)
         try:
+            if self._signals.signal:
+                return None
             self._directory.set_aside(folder)
             self._directory.keep_note(folder, {"run": run.id, "fingerprint": job.fingerprint, "host": host})
             with run:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runner.batch.attempts import Attempts
+from runner.batch.attempts import Attempts, Signals
 from runner.batch.directory import EARLIER, RUNS, BatchDirectory, default_place
 from runner.batch.file import Faults, read_entries
 from runner.batch.outcome import is_finished, not_started, stored_result
@@ -22,7 +22,6 @@ from runner.batch.summaries import write_summaries
 from runner.batch.watcher import Watcher
 from runner.model.errors import InputError
 from runner.record import directory as names
-from runner.rehearsal.interrupts import Interrupts
 from runner.review.report.text import some
 
 _DESCRIPTORS_A_JOB = 12
@@ -60,7 +59,7 @@ class Batch:
         if not isinstance(options.retries, int) or options.retries < 0:
             raise InputError(f"--retries cannot be {options.retries!r}", hint="Give a whole number from 0.")
         self._directory = BatchDirectory(options.out or default_place(options.file), options.file)
-        self._interrupts = Interrupts()
+        self._interrupts = Signals()
 
     def check(self) -> Plan:
         """Raise InputError with every fault. Nothing is made or changed."""
@@ -131,7 +130,7 @@ class Batch:
         return self._directory.note(job.entry.folder).get("fingerprint") != job.fingerprint
 
     def _run_all(self, jobs: Iterable[Job], results: dict[str, EntryResult]) -> None:
-        attempts = Attempts(self._directory, self._options.retries, self._notices)
+        attempts = Attempts(self._directory, self._options.retries, self._notices, self._interrupts)
         waiting, less = iter(jobs), " without --fresh" * self._options.fresh
         running: dict[Future[EntryResult], str] = {}
         with ThreadPoolExecutor(self._jobs, "rehearsal") as threads:

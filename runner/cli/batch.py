@@ -1,6 +1,7 @@
 """`rehearse batch`."""
 
 import contextlib
+import gc
 import shutil
 import sys
 import threading
@@ -58,6 +59,8 @@ def batch_command(
     from runner.batch.library import where
     from runner.batch.lifecycle import Batch, BatchOptions
 
+    gc.freeze()
+    gc.set_threshold(2000)  # the one that suits a short command would let the garbage of hundreds of runs pile up
     file = Path("/dev/stdin") if file == Path("-") else file
     with contextlib.closing(_Progress()) as progress:
         batch = Batch(BatchOptions(file, jobs, out, retries, fresh, where(hosts, image, ssh_config)), progress)

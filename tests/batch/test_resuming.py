@@ -54,6 +54,23 @@ def test_the_same_command_resumes(three, home, local_target, number):
     assert (os.listdir(home / "leases"), local_target.remnants(cut)) == ([], [])
 
 
+@pytest.mark.parametrize("victim", ["cat-file", "apply"])
+def test_a_child_that_the_signal_kills_too_is_no_result(batch, monkeypatch, victim):
+    """This git stands for one that Ctrl-C reaches before it has left the terminal's process group."""
+    git = f"""#!/bin/sh
+        case "$*" in *{victim}*) test -e "{batch.out}/batch.json" && kill -INT $PPID && kill -KILL $$;; esac
+        exec {shutil.which("git")} "$@"
+    """
+    write(batch.root, {"bin/git": git, "fix.diff": "--- a/answer\n+++ b/answer\n@@ -1 +1 @@\n-none\n+new\n"})
+    (batch.root / "bin/git").chmod(0o755)
+    batch.write({"name": "a", "patch": "fix.diff"})
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", str(batch.root / "bin"), prepend=":")
+        assert batch.run().returncode == 130
+    assert batch.column("headline") == ["Interrupted"]
+    assert batch.run().returncode == 0
+
+
 def test_a_second_copy_is_refused(three):
     with hanging(three) as process:
         done = three.run()
