@@ -107,7 +107,7 @@ def citation_faults(end: DeadEnd, find: Callable[[str], RunDirectory | None]) ->
     try:
         evidence = recorded(directory, end.step)
     except InputError as error:
-        yield f"has no evidence: {error.message}"
+        yield f"has no evidence: {error.shareable}"
         return
     for key, actual in evidence.items():
         stated = getattr(end, key)

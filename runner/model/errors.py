@@ -27,6 +27,11 @@ class RehearseError(Exception):
     def __str__(self) -> str:
         return f"{self.message}\n{self.hint}" if self.hint else self.message
 
+    @property
+    def shareable(self) -> str:
+        """The message for a reader elsewhere, to whom a place on this machine says nothing."""
+        return self.message
+
 
 class InputError(RehearseError):
     """A file, flag or argument cannot be used. Nothing ran."""
@@ -40,6 +45,15 @@ class InputError(RehearseError):
         super().__init__(f"{where}: {message}" if where else message, hint=hint)
         self.source = source
         self.line = line
+        self._problem = message
+
+    @property
+    def shareable(self) -> str:
+        if not (self.source and self.source.startswith("/")):
+            return self.message
+        name = self.source.rpartition("/")[2]
+        of_a_file = "." in name.lstrip(".") and name not in self._problem
+        return f"{name}{f':{self.line}' * bool(self.line)}: {self._problem}" if of_a_file else self._problem
 
 
 class ProtectionError(RehearseError):

@@ -84,3 +84,9 @@ class Redactor:
 
     def _suspect(self, text: str) -> bool:
         return len(text) >= _SHORTEST and any(map(text.__contains__, self._clues))
+
+
+def without_home(path: str) -> str:
+    """A record is shared, and the home directory's path holds the user's name."""
+    home = os.path.realpath(os.path.expanduser("~"))
+    return f"~{path[len(home) :]}" if f"{path}/".startswith(f"{home}/") else path

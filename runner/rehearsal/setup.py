@@ -13,6 +13,7 @@ from runner.hosts.client import Refused
 from runner.model.errors import HostError, SetupError
 from runner.model.files import sha256
 from runner.model.version import __version__
+from runner.record.redaction import Redactor
 from runner.record.results import Result
 from runner.rehearsal.endings import result_of, status_of
 from runner.residue.cache import SetupCache, size_cap
@@ -110,7 +111,7 @@ class Setup:
         self._stage.observer.progress("Caching the set-up")
         try:
             running, inputs = self._client.finish_snapshot()
-            about = "; ".join(self._inputs.ledger.setup)
+            about = Redactor().text("; ".join(self._inputs.ledger.setup))
             if running:
                 reason = "it leaves a process running"
             elif not self._cache.keep(key, self._inputs.base, inputs, about, self._client.snapshot()):

@@ -12,6 +12,7 @@ from runner.model.errors import HostError
 from runner.model.spelling import count
 from runner.record import store
 from runner.record.recorder import Recorder
+from runner.record.redaction import without_home
 from runner.record.results import Effects, Result
 from runner.rehearsal.changes import Tracker
 from runner.rehearsal.inputs import Inputs
@@ -158,7 +159,8 @@ class Stage:
         if not started:
             self.client = self.host.open()
         with context.interrupts.held():
-            self._record("host", role=self.role, **self.host.description)
+            toolchain = list(map(without_home, self.host.description["toolchain"]))
+            self._record("host", role=self.role, **{**self.host.description, "toolchain": toolchain})
         context.interrupts.check()
 
     def _set_up(self, host: Host) -> None:

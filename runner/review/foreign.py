@@ -57,7 +57,7 @@ def verify_plain(receipt: PlainReceipt, repo: str | None, allowed: bytes | None)
         named = not (repository.tarball or sha).startswith(request.sha)
         bundle.append(check("pin", f"{request.sha} is a name, not a SHA" if named else None, f"{request.sha} is there"))
     except InputError as error:
-        bundle = [check("bundle", error.message, "")]
+        bundle = [check("bundle", error.shareable, "")]
     return verify_log(receipt.transcript, allowed, bundle)
 
 
@@ -71,7 +71,7 @@ def verify_log(path: Path | None, allowed: bytes | None, bundle: list[Check] | N
         incidents = list(_incidents(log))
         fault = None if log.complete else f"the transcript is partial. {log.faults[0]}".rstrip(".")
     except InputError as error:
-        return Verification.of(bundle, [check("transcript", error.message, "")], unsigned, "absent")
+        return Verification.of(bundle, [check("transcript", error.shareable, "")], unsigned, "absent")
     whole = check("transcript", fault, f"every call in this {log.format} log has its result")
     unchained = Check("chain", "unchecked", "this format has no hash chain, so an altered line would not show")
     return Verification.of(bundle, [whole, *unsigned], [*incidents, unchained], "partial" if fault else "complete")

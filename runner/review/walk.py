@@ -95,7 +95,7 @@ class Walk:
         try:
             call = Call.recorded(line["name"], line["args"], self._directory.blob)
         except InputError as error:
-            self._fault("changes", f"step {step} cannot be read back: {error.message}")
+            self._fault("changes", f"step {step} cannot be read back: {error.shareable}")
             return
         if self._inputs and allowed and not (decision := self._inputs.referee.decide(call, step)).allowed:
             if line.get("redacted") and MASK in str(line["args"]):

@@ -7,6 +7,7 @@ import pytest
 
 from runner import Rehearsal
 from runner.policy.network import admitting, is_internal
+from runner.rehearsal.egress.outside import Upstream
 from tests.servers import serving
 from tests.support import transcript
 
@@ -97,3 +98,11 @@ def test_the_controllers_proxy_is_used_for_one_request_at_a_time(allowing, monke
     assert [(headers["Host"], headers["Proxy-Authorization"]) for _, headers in proxy.seen] == [
         (origin.authority, "Basic bWU6cEBzcw==")
     ] * 2
+
+
+@pytest.mark.parametrize("password", ["hunter/2", "hunter#2", "12/hunter", "[hunter]"])
+def test_a_proxy_setting_that_is_no_url_is_not_quoted_to_the_host(monkeypatch, password):
+    monkeypatch.setenv("http_proxy", f"http://me:{password}@127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(OSError, match=r"^the controller's proxy setting is no URL; percent-encode any password in it$"):
+        Upstream.find("http", "example.com:80")

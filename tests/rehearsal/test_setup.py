@@ -57,12 +57,13 @@ def test_set_up_that_leaves_a_server_is_not_cached(tmp_path):
 
 
 def test_the_cache_is_audited_capped_checked_and_pruned(tmp_path, home):
-    repo = repository(tmp_path, "cat needs.txt; head -c 3000000 /dev/zero > ~/big")
+    repo = repository(tmp_path, f": ghp_{'a1' * 18}; cat needs.txt; head -c 3000000 /dev/zero > ~/big")
     assert cached(repo, env={"REHEARSE_CACHE_SIZE": "1m"}) == [False, False]
     for number in "23":
         commit(repo, {"needs.txt": number})
         assert cached(repo, env={"REHEARSE_CACHE_SIZE": "5m"}) == [False, True]
     (entry,) = json.loads(rehearse("audit", "--json").stdout)["caches"]
+    assert ": [REDACTED]; cat" in entry["detail"]
     with open(home / "cache" / entry["name"], "ab") as handle:
         handle.write(b"damage")
     assert cached(repo) == [False, True]

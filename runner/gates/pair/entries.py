@@ -14,6 +14,7 @@ from runner.model.errors import InputError
 from runner.model.schema import validate
 from runner.model.spelling import suggest
 from runner.record import store
+from runner.record.redaction import without_home
 
 NAMES = {"pairing": "pairing-transcript.json", "questions": "question-ledger.json", "assumptions": "assumptions.yml"}
 
@@ -34,7 +35,7 @@ class Failure:
 def new_pairing(name: str, clone: Path, host: str) -> Entry:
     if not host.strip() or Path(host).expanduser().resolve() == clone.resolve():
         raise RuleError("two-places", "the rehearsal host must be named, and cannot be the protected clone")
-    places = {"protected_clone": str(clone), "rehearsal_host": host}
+    places = {"protected_clone": without_home(str(clone)), "rehearsal_host": host}
     return {"session_id": name, **places, "questions": [], "dead_ends": [], "keep": None}
 
 

@@ -74,7 +74,13 @@ class Upstream:
         written = proxies.get(scheme) or proxies.get("all")
         if not written or urllib.request.proxy_bypass_environment(authority, proxies):  # type: ignore[attr-defined]
             return None
-        return cls(urllib.parse.urlsplit(written if "://" in written else f"http://{written}"))
+        try:
+            url = urllib.parse.urlsplit(written if "://" in written else f"http://{written}")
+            if "@" not in url.path + url.query + url.fragment and url.hostname and url.port != 0:
+                return cls(url)
+        except ValueError:  # its message quotes the URL, and would reach the host
+            pass
+        raise OSError("the controller's proxy setting is no URL; percent-encode any password in it")
 
     @property
     def headers(self) -> list[tuple[bytes, bytes]]:
