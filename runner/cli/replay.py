@@ -163,7 +163,7 @@ def rerun_command(
 def diverge_command(first: str, second: str, as_json: bool) -> int:
     """Give the first call at which two runs or logs differ, and the difference between their trees.
 
-    Exit 1 if they differ.
+    Exit 1 if they differ, or if a run is too damaged to tell.
 
     \b
     Example:
@@ -181,7 +181,9 @@ def diverge_command(first: str, second: str, as_json: bool) -> int:
         print_json(vars(comparison))
     else:
         _print_comparison(comparison, diff=True)
-    return Exit.FAILED if comparison.step or comparison.same_tree is False else Exit.PASSED
+    unknown = comparison.same_tree is None and one.own and other.own  # a log never says; a sound run always does
+    differ = comparison.step or comparison.same_tree is False
+    return Exit.FAILED if differ or unknown or not comparison.compared_calls else Exit.PASSED
 
 
 def _print_comparison(comparison: "Comparison", *, diff: bool) -> None:

@@ -45,7 +45,7 @@ def compare(first: Evidence, second: Evidence) -> Comparison:
     try:
         one, other = _ends(first.own), _ends(second.own)
     except InputError as error:
-        return result(step, calls, None, [], "", f"the trees are unknown: {error.message}")
+        return result(step, calls, None, [], "", f"the trees are unknown: {error.shareable}")
     # A file that one side left alone is as the other side found it.
     trees = {
         path: (one[path][1] if path in one else other[path][0], other[path][1] if path in other else one[path][0])

@@ -1,6 +1,7 @@
 """Verifying a run directory that rehearse wrote."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from runner.bundle.patches import apply_patch
@@ -24,8 +25,11 @@ from runner.review.walk import Walk
 UNSIGNED = "the hash chain shows damage, not forgery: whoever holds the directory could have rewritten all of it"
 
 
-def verify_own(directory: RunDirectory, repo: str | None, allowed: bytes | None) -> Verification:
-    bundle, inputs = _check_bundle(directory, repo)
+def verify_own(
+    directory: RunDirectory, repo: str | None, allowed: bytes | None, stand_in: str | None = None
+) -> Verification:
+    """`stand_in` is a commit to use for the pin. It must give the very files that entered."""
+    bundle, inputs = _check_bundle(directory, repo, stand_in)
     signer, signature = _check_signature(directory, allowed)
     required, others = ([signature], []) if allowed is not None else ([], [signature])
     try:
@@ -44,20 +48,20 @@ def verify_own(directory: RunDirectory, repo: str | None, allowed: bytes | None)
     return Verification.of(bundle, transcript + required, [*_warnings(walk), *others], state, signer)
 
 
-def _check_bundle(directory: RunDirectory, repo: str | None) -> tuple[list[Check], Inputs | None]:
+def _check_bundle(directory: RunDirectory, repo: str | None, stand_in: str | None) -> tuple[list[Check], Inputs | None]:
     try:
         stored = StoredBundle(directory)
-        request = stored.request(repo)
+        request = replace(stored.request(repo), sha=stand_in or stored.pin)
     except InputError as error:
-        return [check("bundle", error.message, "")], None
+        return [check("bundle", error.shareable, "")], None
     hashes = check("bundle", None, "the prompt, the policy, the ledgers and any given change match their hashes")
     try:
         inputs = Inputs(Options(request, expected_base=str(stored.claims.get("base_sha256"))))
     except InputError as error:
-        return [hashes, check("pin", f"{error.message}. Name the repository that has it with --repo", "")], None
+        return [hashes, check("pin", f"{error.shareable}. Name the repository that has it with --repo", "")], None
     return [
         hashes,
-        check("pin", None, f"{stored.pin[:12]} gives the {count(len(inputs.base.paths), 'file')} that entered"),
+        check("pin", None, f"{request.sha[:12]} gives the {count(len(inputs.base.paths), 'file')} that entered"),
     ], inputs
 
 
@@ -88,7 +92,9 @@ def _check_transcript(directory: RunDirectory, walk: Walk, inputs: Inputs | None
     yield check("transcript", broken or ended, f"its chain holds from start to end, over {count(tally.steps, 'step')}")
     if "chain" in walk.faults or not tally.start:
         return
-    if inputs:
+    if inputs and damage and not damage.torn and "decisions" not in walk.faults:
+        yield Check("decisions", "unchecked", f"the calls from line {damage.line} on cannot be read")
+    elif inputs:
         yield check("decisions", walk.faults.get("decisions"), "the policy and the ledger allow every call that ran")
     try:
         patch = directory.read(names.PATCH)
@@ -97,7 +103,7 @@ def _check_transcript(directory: RunDirectory, walk: Walk, inputs: Inputs | None
         )
         yield check("receipt", _receipt_fault(directory, walk, patch, inputs), "it is what the transcript adds up to")
     except InputError as error:
-        yield check("receipt", error.message, "")
+        yield check("receipt", error.shareable, "")
     except (LookupError, TypeError, ValueError, AttributeError):
         yield check("receipt", "the transcript does not add up to a receipt", "")
 
@@ -110,7 +116,7 @@ def _patch_fault(patch: bytes, walk: Walk, inputs: Inputs | None) -> str | None:
     try:
         files = apply_patch(Document(names.PATCH, patch), inputs.base.get)
     except InputError as error:
-        return f"it does not apply to the pin: {error.message}"
+        return f"it does not apply to the pin: {error.shareable}"
     applied = {path: file and Version(file.mode, sha256(file.data)) for path, file in files.items()}
     expected = {change.path: change.after for change in walk.tally.changes}
     differing = sorted(

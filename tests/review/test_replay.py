@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 
 import pytest
@@ -121,3 +122,16 @@ def test_rerun_says_reproduced_only_of_an_equal_tree(project, tmp_path):
     assert [(each["reproduced"], each["step"], each["verdict"]) for each in same] == [(True, 1, "proven")] * 2
     said = rehearse("rerun", run, *agent, "--", f"{FIX}; touch src/extra").stdout
     assert ("Sample 1: sampled again" in said, "0 of 1 samples reproduced" in said) == (True, True)
+
+
+def test_a_damaged_run_is_never_the_same_and_its_place_is_not_told(project):
+    run = recorded(project)
+    cut = shutil.copytree(run, project.parent / "cut")
+    lines = (run / "transcript.jsonl").read_text().splitlines(True)
+    write(cut, {"transcript.jsonl": "".join([*lines[:2], *lines[3:]])})
+    assert "unchecked decisions" in rehearse("verify", cut, cwd=project).stdout
+    for name in ("transcript.jsonl", "prompt.md"):
+        assert rehearse("diverge", run, cut).returncode == 1
+        (cut / name).unlink()
+    report = rehearse("report", cut, "--format", "markdown", cwd=project).stdout
+    assert ("cannot read 'prompt.md'" in report, "/cut" in report) == (True, False)
