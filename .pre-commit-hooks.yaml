@@ -1,7 +1,7 @@
 - id: rehearse-gate
   name: rehearse gate (staged)
   description: The staged change must be exactly a rehearsed one.
-  entry: rehearse gate --staged
+  entry: rehearse gate --pre-commit --staged
   args: [--base=HEAD]
   language: python
   stages: [pre-commit]
@@ -11,7 +11,7 @@
 - id: rehearse-gate-push
   name: rehearse gate (branch)
   description: The whole branch must pass the gates.
-  entry: rehearse gate
+  entry: rehearse gate --pre-commit
   args: [--base=origin/HEAD]
   language: python
   stages: [pre-push]

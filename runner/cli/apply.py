@@ -58,6 +58,9 @@ def apply_command(run: str, repo: str, allowed_signers: Path | None, yes: bool, 
         for check in verification.checks:
             if check.status == "warning":
                 notice(check.detail)
+    if application.moved:
+        moved = ", ".join(application.moved[:10])
+        notice(f"these have changed since the run's pin, so the result is unproven, and a gate will refuse it: {moved}")
     if not yes and (as_json or not sys.stdin.isatty()):
         raise InputError("nobody can be asked whether to apply it", hint="Read the change, then add --yes.")
     if not yes and not click.confirm("Apply this change?"):
@@ -66,6 +69,7 @@ def apply_command(run: str, repo: str, allowed_signers: Path | None, yes: bool, 
     if as_json:
         print_json({"applied": True, "run": receipt.id, "files": receipt.patch.files, "added": added})
     else:
-        say("Applied." if application.patch else "The working tree has this change already.", colour="green", bold=True)
+        nothing = "The run changed nothing." if application.empty else "The working tree has this change already."
+        say("Applied." if application.patch else nothing, colour="green", bold=True)
         say(f"Commit it with {', '.join(added or [application.packet])}. Its review.md is for the pull request.")
     return Exit.PASSED

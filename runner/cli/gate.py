@@ -38,6 +38,7 @@ _IN_A_PROPERTY = _IN_A_MESSAGE + ":,"
 @click.option("--replay", is_flag=True, help="Replay the runs too.")
 @click.option("--format", "form", type=click.Choice(["text", "json", "markdown", "github"]), default="text")
 @click.option("--summary", type=Path, metavar="FILE", help="Append the Markdown to this file as well.")
+@click.option("--pre-commit", "hooked", is_flag=True, help="Run as a hook of the pre-commit framework.")
 @servers_option
 @host_options
 @json_option
@@ -52,6 +53,7 @@ def gate_command(
     replay: bool,
     form: str,
     summary: Path | None,
+    hooked: bool,
     servers: tuple[str, ...],
     as_json: bool,
 ) -> int:
@@ -62,6 +64,7 @@ def gate_command(
       rehearse gate --base origin/main
       rehearse gate --base origin/main --staged --only assumptions
     """
+    from runner.gates import hook
     from runner.gates.change import Change
     from runner.gates.merge import judge
     from runner.record import store
@@ -72,7 +75,13 @@ def gate_command(
         raise InputError("a gate may make several runs, so it takes no --out", hint="They are in `rehearse list`.")
     index = os.environ.get("GIT_INDEX_FILE") if staged else None  # in a hook, `git commit -a` stages into a copy
     options = replace(options, servers=servers or None)
+    if hooked:
+        hook.leave_own_environment()
+        head = head or hook.pushed()
     with Change(repo, base, None if staged else head or "HEAD", options, index and os.path.abspath(index)) as change:
+        if hooked and (reason := hook.why_not_judged(change)):
+            say(f"Not judged: {reason}.", colour="yellow", err=True)
+            return Exit.PASSED
         verdicts = judge(change, only, [store.find(name) for name in runs], replay=replay)
     passed = all(verdict.passed for verdict in verdicts)
     if as_json or form == "json":

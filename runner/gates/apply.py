@@ -3,26 +3,28 @@
 import contextlib
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from runner.bundle.bundle import open_bundle
 from runner.bundle.git import GitError, batches, git, records
-from runner.bundle.patches import build_patch, parents
-from runner.gates.change import Files
+from runner.bundle.patches import build_patch
+from runner.bundle.uncommitted import WorkingTree
+from runner.gates.change import Files, is_record
 from runner.gates.packet import write_packet
 from runner.gates.settings import APPLIED, CITED, FOLDER
+from runner.gates.undo import undone_on_failure
 from runner.model.documents import Document
 from runner.model.errors import InputError
-from runner.model.files import EXECUTABLE, REGULAR, SYMLINK, File
 from runner.policy.load import load_policy
 from runner.record import store
 from runner.record.directory import RunDirectory
 from runner.record.summary import file_of, read_tally
 from runner.review.leaves import Verification
 from runner.review.stored import StoredBundle
+
+_PAIRING = "pairing-transcript.json"
 
 
 class Application:
@@ -44,8 +46,11 @@ class Application:
         for change in read_tally(directory)[0].changes:
             before = files[change.path][0] if change.path in files else file_of(directory, change.before)
             files[change.path] = before, file_of(directory, change.after)
-        self.patch = build_patch(self._from_the_working_tree(files, given))
+        self._needed = self._from_the_working_tree(files, given)
+        self.patch = build_patch(self._needed)
         self._git_apply("--check")
+        self.empty = not files
+        self.moved = self._moved_since(stored.pin) if stored.claims.get("git_sha") else []
 
     def perform(self, verification: Verification) -> list[str]:
         """Returns the folders that were added. They are ready before the patch goes in, and only renamed after it."""
@@ -55,16 +60,11 @@ class Application:
             with tempfile.TemporaryDirectory(dir=self._root, prefix=f"{FOLDER}-") as staging:
                 for number, (folder, run) in enumerate(wanted.items()):
                     write_packet(run, Path(staging, str(number)), verification if folder == self.packet else None)
-                self._git_apply()
-                try:
+                with undone_on_failure(self._root, list(self._needed), list(wanted)):
+                    self._git_apply()
                     for number, folder in enumerate(wanted):
                         (self._root / folder).parent.mkdir(parents=True, exist_ok=True)
                         os.rename(Path(staging, str(number)), self._root / folder)
-                except OSError:
-                    for folder in wanted:
-                        shutil.rmtree(self._root / folder, ignore_errors=True)
-                    self._git_apply("--reverse")
-                    raise
         except OSError as error:
             hint = "Check its permissions and free space. Nothing was applied."
             raise InputError(f"cannot write there: {error.strerror}", source=str(self._root), hint=hint) from None
@@ -73,32 +73,30 @@ class Application:
     def _from_the_working_tree(self, files: Files, given: Files) -> Files:
         """The given change may be in the working tree already. Any other uncommitted work there is in the way."""
         needed, dirty, in_the_way = {}, self._uncommitted(list(files)), []
-        for path, (before, after) in files.items():
-            present = self._on_disk(path)
-            if path in given and present == given[path][1]:
-                needed[path] = present, after
+        starts = {path: file for path, (before, _) in files.items() if (file := given.get(path, (None, before))[1])}
+        # As git would store them, so that converted line endings and meaningless modes are no difference.
+        for path, present in WorkingTree(self._root).files(files, starts).items():
+            before, after = files[path]
+            if path in given and (present == given[path][1] or (present and is_record(path))):
+                needed[path] = present, present if is_record(path) else after  # a record may have grown since
             elif present != after:
                 needed[path] = before, after
                 in_the_way += [path] * (path in dirty)
         if in_the_way:
             message = f"these have uncommitted changes, which would be overwritten: {', '.join(in_the_way[:10])}"
             raise InputError(message, hint="Commit or stash them first. Nothing was applied.")
-        return needed
+        return {path: pair for path, pair in needed.items() if pair[0] != pair[1]}
+
+    def _moved_since(self, pin: str) -> list[str]:
+        """The files to change that HEAD has in another version than the pin."""
+        with contextlib.suppress(GitError):  # HEAD has no commit
+            changed = records(git(self._root, "diff-tree", "-r", "-z", "--name-only", pin, "HEAD", "--"))
+            return sorted(self._needed.keys() & changed)
+        return []
 
     def _uncommitted(self, paths: list[str]) -> set[str]:
         flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
         return {row[3:] for batch in batches(paths) for row in records(git(self._root, "status", *flags, "--", *batch))}
-
-    def _on_disk(self, path: str) -> File | None:
-        target = self._root / path
-        if any((self._root / above).is_symlink() for above in parents(path)):
-            return None
-        if target.is_symlink():
-            return File(SYMLINK, os.fsencode(os.readlink(target)))
-        with contextlib.suppress(OSError):
-            if target.is_file():
-                return File(EXECUTABLE if target.stat().st_mode & 0o100 else REGULAR, target.read_bytes())
-        return None
 
     def _git_apply(self, *flags: str) -> None:
         try:
@@ -106,12 +104,14 @@ class Application:
                 git(self._root, "apply", "--whitespace=nowarn", "--no-ignore-whitespace", *flags, stdin=self.patch)
         except GitError as error:
             hint = "The clone has moved on from the run's pin. Check that commit out, or rehearse the patch again."
+            if not flags:  # it passed the check
+                hint = "Move away what is in the way, or check the permissions. Nothing was applied."
             raise InputError(f"the change does not apply: {error.reason.removeprefix('error: ')}", hint=hint) from None
 
     def _cited(self) -> Iterator[tuple[str, RunDirectory]]:
         """The runs that dead ends cite, so that a gate elsewhere can check them."""
-        transcript = self._on_disk("pairing-transcript.json")
-        text = Document("pairing-transcript.json", transcript.data).text if transcript else ""
+        transcript = WorkingTree(self._root).files([_PAIRING], {})[_PAIRING]
+        text = Document(_PAIRING, transcript.data).text if transcript else ""
         for run in dict.fromkeys(re.findall(r'"run"\s*:\s*"([0-9a-f]{12})"', text)):
             if (stored := store.home() / "runs" / run).is_dir() and not self.packet.endswith(run):
                 yield f"{CITED}/{run}", RunDirectory(stored.resolve())

@@ -74,7 +74,7 @@ class Change:
     @cached_property
     def files(self) -> Files:
         """Each changed file before and after, but for RECORDS and the runs that travel with the change."""
-        return self._load({path: pair for path, pair in self._entries.items() if not is_record(path)})
+        return self.load_pairs({path: pair for path, pair in self._entries.items() if not is_record(path)})
 
     @cached_property
     def patch(self) -> Document:
@@ -94,6 +94,10 @@ class Change:
                     yield File(SYMLINK, f"submodule {entry[1]}".encode())
                 else:
                     yield entry and File(entry[0], b"".join(next(blobs)))
+
+    def load_pairs(self, entries: dict[str, tuple[Entry | None, Entry | None]]) -> Files:
+        files = list(self.load(entry for pair in entries.values() for entry in pair))
+        return dict(zip(entries, zip(files[::2], files[1::2], strict=True), strict=True))
 
     def trusted(self, path: str) -> Document | None:
         """A file as the base has it. Rules come from here."""
@@ -161,10 +165,6 @@ class Change:
                 raise InputError("it has an unresolved conflict", source=path, hint="Resolve it, and stage it.")
             found[path] = _entry(old_mode, old), _entry(new_mode, new)
         return found
-
-    def _load(self, entries: dict[str, tuple[Entry | None, Entry | None]]) -> Files:
-        files = list(self.load(entry for pair in entries.values() for entry in pair))
-        return dict(zip(entries, zip(files[::2], files[1::2], strict=True), strict=True))
 
     def _list(self, commit: str, path: str) -> dict[str, Entry | None]:
         listing: Sequence[str] = records(git(self.repo, "ls-tree", "-r", "-z", "--full-tree", commit, "--", path))

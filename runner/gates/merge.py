@@ -1,6 +1,7 @@
 """Running every gate that applies to a change. A gate that cannot finish has failed."""
 
 import importlib
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
@@ -9,6 +10,7 @@ from runner.gates import receipts
 from runner.gates.change import Change, Finding
 from runner.gates.settings import APPLIED, SETTINGS, GateName
 from runner.model.errors import RehearseError
+from runner.model.patterns import PatternSet
 from runner.record.directory import RunDirectory
 
 GATES: tuple[str, ...] = get_args(GateName)
@@ -44,7 +46,7 @@ def judge(change: Change, only: Sequence[str], runs: Sequence[RunDirectory], *, 
                     continue
                 findings += gate.check(change)
         except RehearseError as error:
-            findings.append(Finding("failed", "error", f"{error.message}. {error.hint or ''}".strip()))
+            findings.append(Finding("failed", "error", _described(error, change)))
         verdicts.append(Verdict(name, findings or [Finding("passed", name, "no rule is broken")]))
         chosen += 1
     if not chosen:
@@ -53,15 +55,24 @@ def judge(change: Change, only: Sequence[str], runs: Sequence[RunDirectory], *, 
 
 
 def _brings_runs(change: Change) -> bool:
-    return any(path.startswith(f"{APPLIED}/") for path in change.all_paths)
+    return not set(change.paths_after(APPLIED)).isdisjoint(change.all_paths)
+
+
+def _described(error: RehearseError, change: Change) -> str:
+    return f"{error.shareable}. {error.hint or ''}".strip().replace(f"git -C {shlex.quote(str(change.repo))}", "git")
 
 
 def _settings(change: Change) -> Iterator[Finding]:
     """New settings have no effect on their own change; and they may not ride in with other work."""
     governing = [path for path in (SETTINGS, change.settings.allowed_signers) if path in change.all_paths]
     for path in governing:
-        if change.trusted(SETTINGS) and change.files.keys() - set(governing):
+        if change.files.keys() - set(governing):
             yield Finding("failed", "settings", "the gate's settings must change in a change of their own", path)
+        elif not PatternSet.parse(change.settings.exempt).matches(path):
+            message = (
+                "no run can vouch for the gate's settings, and the base does not exempt them: ask an administrator"
+            )
+            yield Finding("failed", "settings", message, path)
         else:
             yield Finding(
                 "note", "settings", "this changes how later changes are judged; the base's copy judged this one", path

@@ -100,10 +100,15 @@ def run_clean(change: Change, own: Document, commands: Sequence[str], files: Fil
     ledger["forbid"] = [pattern for each in ledgers for pattern in each["forbid"]]
     for key in ("setup", "env", "runtime", "scratch"):
         ledger[key] = next((each[key] for each in ledgers if each.get(key)), None)
+    return prove(change, Document("the gate's ledger", json_bytes(ledger), "generated"), files)
+
+
+def prove(change: Change, ledger: Document, files: Files) -> list[Line]:
+    """The result of each of the ledger's proofs, on the merge base with `files`, under the base's policy."""
     request = Request(
         change.repo,
         change.merge_base,
-        [Document("the gate's ledger", json_bytes(ledger), "generated")],
+        [ledger],
         policy=change.trusted(POLICY_NAME) or "default",
         prompt=Document("the gate's prompt", b"Run a gate's commands on a clean checkout.\n", "generated"),
         given=Document("the change", build_patch(files), "generated") if files else None,

@@ -1,24 +1,30 @@
 """The receipt gate: the change is exactly what verified, proven and clean runs made."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from runner.bundle.ledger import LEDGER_NAMES, Ledger, load_ledger
-from runner.bundle.patches import apply_patch
-from runner.gates.change import Change, Finding, is_record
+from runner.bundle.git import git
+from runner.bundle.repository import resolve
+from runner.gates.base_rules import held_to_the_base, proven_on_the_bases_files
+from runner.gates.change import Change, Finding
+from runner.gates.exact import Rehearsed, is_exactly
 from runner.gates.packet import CONTENTS
 from runner.gates.settings import APPLIED, CITED, FOLDER
-from runner.model.files import File, sha256
+from runner.model.errors import InputError
 from runner.model.patterns import PatternSet
-from runner.record import directory as names
 from runner.record.directory import RunDirectory
 from runner.record.receipt import Receipt, read_receipt
-from runner.record.summary import file_of, read_tally
+from runner.rehearsal.inputs import Inputs
 from runner.rehearsal.lifecycle import Run
+from runner.rehearsal.options import Options
 from runner.review.evidence import Evidence
 from runner.review.own import verify_own
 from runner.review.replay import plan_replay
 from runner.review.stored import StoredBundle
+
+_MOST_STAND_INS = 50
 
 
 def check(change: Change, named: Sequence[RunDirectory], *, replay: bool) -> Iterator[Finding]:
@@ -31,25 +37,50 @@ def check(change: Change, named: Sequence[RunDirectory], *, replay: bool) -> Ite
     directories = list(named) or [directory for folder in folders if (directory := change.unpack(folder))]
     exempt = PatternSet.parse(change.settings.exempt)
     if not directories:
-        if not change.files or not all(map(exempt.matches, change.files)):
+        if not change.all_paths or not all(map(exempt.matches, change.files)):
             yield Finding("failed", "evidence", "no run comes with this change; `rehearse apply` adds one")
         else:
-            yield Finding("passed", "evidence", "only exempt files change")
+            yield Finding("passed", "evidence", "only exempt files and the review's own records change")
         return
     runs = []
     for directory in directories:
-        findings = list(_verified(change, directory))
+        stand_in = _stand_in(change, directory)
+        findings = list(_verified(change, directory, stand_in))
         yield from findings
         if findings[0].status == "passed":
-            runs.append((read_receipt(directory), directory))
-    runs.sort(key=lambda run: run[0].started)
-    for receipt, directory in runs:
-        yield from _outcome(change, receipt)
-        yield from _held_to_the_base(change, receipt, directory)
+            receipt = read_receipt(directory)
+            runs.append(Rehearsed(receipt, directory, stand_in or str(receipt.bundle.git_sha)))
+            if stand_in:
+                message = f"run {receipt.id}'s pin is gone, as after a rebase; {stand_in[:12]} gives the same files"
+                yield Finding("note", "pin", message)
+    runs.sort(key=lambda run: run.receipt.started)
+    for run in runs:
+        yield from _outcome(change, run.receipt)
+        yield from held_to_the_base(change, run)
         if replay or change.settings.replay:
-            yield _replayed(change, receipt, directory)
+            yield _replayed(change, run)
     if len(runs) == len(directories):
-        yield from _is_exactly(change, runs, exempt)
+        yield from is_exactly(change, runs, exempt)
+        yield from proven_on_the_bases_files(change, runs[-1])
+
+
+def _stand_in(change: Change, directory: RunDirectory) -> str | None:
+    """A rebase or an amendment replaces the commit that a run pinned. Another may still give the same files."""
+    try:
+        stored = StoredBundle(directory)
+        request = stored.request(str(change.repo))
+    except InputError:  # verifying says why
+        return None
+    if resolve(change.repo, stored.pin):
+        return None
+    span = f"{change.merge_base}..{change.head or 'HEAD'}"
+    commits = git(change.repo, "rev-list", f"--max-count={_MOST_STAND_INS}", span, "--").decode().split()
+    for commit in (change.merge_base, *reversed(commits)):
+        with contextlib.suppress(InputError):
+            options = Options(replace(request, sha=commit), expected_base=str(stored.claims.get("base_sha256")))
+            Inputs(options).bundle.close()
+            return commit
+    return None
 
 
 def _is_of_a_run(path: str) -> bool:
@@ -57,14 +88,14 @@ def _is_of_a_run(path: str) -> bool:
     return bool(re.fullmatch("[0-9a-f]{12}", run) and CONTENTS.fullmatch(name))
 
 
-def _verified(change: Change, directory: RunDirectory) -> Iterator[Finding]:
+def _verified(change: Change, directory: RunDirectory, stand_in: str | None) -> Iterator[Finding]:
     signed = change.settings.signed_receipts
     if signed and change.allowed_signers is None:
         yield Finding(
             "failed", "signers", "signatures are required, and the base lacks this", change.settings.allowed_signers
         )
         return
-    found = verify_own(directory, str(change.repo), change.allowed_signers if signed else None)
+    found = verify_own(directory, str(change.repo), change.allowed_signers if signed else None, stand_in)
     yield Finding("passed" if found.passed else "failed", "leaf", f"{found.leaf}: {found.why}")
     if found.signer:
         yield Finding("passed", "signature", f"signed by {found.signer}")
@@ -91,31 +122,10 @@ def _outcome(change: Change, receipt: Receipt) -> Iterator[Finding]:
         yield Finding("note", "touched", "the draft changed this, and the proof depends on it", path)
 
 
-def _held_to_the_base(change: Change, receipt: Receipt, directory: RunDirectory) -> Iterator[Finding]:
-    """A run names its own ledger and policy, so its author could have chosen lax ones."""
-    required = list(change.settings.prove)
-    if change.settings.ledger == "base":
-        if document := change.trusted(LEDGER_NAMES[0]):
-            trusted, used = load_ledger([document]), _ledger(directory)
-            required += trusted.prove
-            for path in receipt.patch.files:
-                if reason := trusted.scope.why_unwritable(path):
-                    yield Finding("failed", "ledger", f"by the base's ledger it is {reason}", path)
-            if (used.setup, used.env) != (trusted.setup, trusted.env):
-                yield Finding(
-                    "failed", "ledger", f"run {receipt.id}'s set-up or variables are not the base's", document.name
-                )
-        if (policy := change.trusted(names.POLICY)) and policy.parse() != StoredBundle(directory).documents()[
-            "policy"
-        ].parse():
-            yield Finding("failed", "policy", f"run {receipt.id} did not use the base's policy", policy.name)
-    for command in required:
-        if command not in _ledger(directory).prove:
-            yield Finding("failed", "proof", f"the base requires a proof that run {receipt.id} lacks: {command}")
-
-
-def _replayed(change: Change, receipt: Receipt, directory: RunDirectory) -> Finding:
-    options, replay = plan_replay(Evidence(own=directory), change.options, str(change.repo))
+def _replayed(change: Change, rehearsed: Rehearsed) -> Finding:
+    receipt = rehearsed.receipt
+    options, replay = plan_replay(Evidence(own=rehearsed.directory), change.options, str(change.repo))
+    options = replace(options, request=replace(options.request, sha=rehearsed.pin))
     with Run(options, replay) as run:
         replay.draft(run)
     replay.conclude(run.directory)
@@ -125,56 +135,3 @@ def _replayed(change: Change, receipt: Receipt, directory: RunDirectory) -> Find
         return Finding("failed", "replay", f"the replay of run {receipt.id}: {fault}")
     contaminated = "; the network was open, so it is contaminated" * replay.contaminated
     return Finding("passed", "replay", f"run {receipt.id} replays the same{contaminated}")
-
-
-def _is_exactly(change: Change, runs: list[tuple[Receipt, RunDirectory]], exempt: PatternSet) -> Iterator[Finding]:
-    """Each run must have started from what the merge base and the runs before it give, as far as it could see."""
-    rehearsed: dict[str, File | None] = {}
-    documents = {source["sha256"] for receipt, _ in runs for source in receipt.bundle.sources}
-    failures = []
-
-    def expected(path: str) -> File | None:
-        return rehearsed[path] if path in rehearsed else change.before(path)
-
-    def is_governing(path: str, file: File | None) -> bool:
-        governing = path in (*LEDGER_NAMES, names.POLICY, names.PROMPT)
-        return is_record(path) or bool(governing and file and sha256(file.data) in documents)
-
-    for receipt, directory in runs:
-        scope, moved = _ledger(directory).scope, change.between(change.merge_base, str(receipt.bundle.git_sha))
-        seen = [path for path in {**moved, **rehearsed} if not scope.why_unreadable(path) and not exempt.matches(path)]
-        pinned = {path: next(change.load([moved[path][1]])) if path in moved else change.before(path) for path in seen}
-        for path in seen:
-            if pinned[path] != expected(path) and not is_governing(path, pinned[path]):
-                message = f"run {receipt.id} started from another version of it. Pin the merge base, and use --given"
-                failures.append(Finding("failed", "pin", message, path))
-        if given := StoredBundle(directory).documents().get("given"):
-            by_hand = apply_patch(given, lambda path: pinned[path] if path in pinned else expected(path))  # noqa: B023
-            rehearsed.update(by_hand)
-            yield from (
-                Finding("note", "given", "this is the author's own change, given to the run", path) for path in by_hand
-            )
-        rehearsed.update((each.path, file_of(directory, each.after)) for each in read_tally(directory)[0].changes)
-    for path in sorted(rehearsed.keys() | change.files.keys()):
-        actual = change.files[path][1] if path in change.files else change.after(path)
-        if actual == expected(path) or (exempt.matches(path) and path not in rehearsed):
-            continue
-        if is_governing(path, actual):
-            yield Finding("note", "documents", "this governed the run, and comes with the change: read it", path)
-        else:
-            what = (
-                "it is not as the rehearsal left it" if path in rehearsed else "it changes, but no rehearsal changed it"
-            )
-            failures.append(Finding("failed", "exact", what, path, _first_difference(expected(path), actual)))
-    yield from failures or [Finding("passed", "exact", "the change is exactly the rehearsed one")]
-
-
-def _first_difference(one: File | None, other: File | None) -> int | None:
-    if not (one and other) or one.data == other.data:
-        return None
-    pairs = zip([*one.data.splitlines(True), None], [*other.data.splitlines(True), None], strict=False)
-    return next(number for number, pair in enumerate(pairs, 1) if pair[0] != pair[1])
-
-
-def _ledger(directory: RunDirectory) -> Ledger:
-    return load_ledger([StoredBundle(directory).documents()["ledger"]])
