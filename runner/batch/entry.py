@@ -20,8 +20,10 @@ _REMOTE = re.compile(r"[A-Za-z][\w+.-]*://|[^/:-][^/:]+:.")
 
 
 def _usable(text: str) -> str:
-    if not text.strip() or "\0" in text:
-        raise invalid("it is empty, or holds a NUL character", "Give it a value, or leave the key out.")
+    if not text.strip() or re.search("[\0\ud800-\udfff]", text):
+        raise invalid(
+            "it is empty, or holds a NUL character or a lone surrogate", "Give it a value, or leave the key out."
+        )
     return text
 
 

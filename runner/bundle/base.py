@@ -11,6 +11,7 @@ from typing import NamedTuple
 from runner.bundle.patches import parents
 from runner.bundle.source import DIRECTORY, Entry, Source, blob_id, read_file
 from runner.model.files import File
+from runner.model.patterns import folded
 
 
 class KeptOut(NamedTuple):
@@ -71,6 +72,19 @@ class Base:
             for path, file in zip(paths, files, strict=True):
                 chunks = next(contents) if isinstance(file, Entry) else iter([file.data] if file.data else [])
                 yield path, file.mode, _size(file), chunks
+
+    @cached_property
+    def seen(self) -> tuple[str, ...]:
+        """The files that enter, and those that would but are kept out."""
+        return (*self.paths, *(each.path for each in self.kept_out))
+
+    def spelling(self, path: str) -> str | None:
+        """A file's real name, whatever the letter case and the form of the accents in `path`."""
+        return self._by_folded.get(folded(path))
+
+    @cached_property
+    def _by_folded(self) -> dict[str, str]:
+        return {folded(path): path for path in self.paths}
 
     def in_pin(self, path: str) -> bool:
         """Whether the pin or the given change holds `path`, or a file that did not enter stands in its way.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from runner.bundle.patches import apply_patch, parents, patch_moves
 from runner.bundle.source import DIRECTORY, SUBMODULE, Entry, Source
 from runner.bundle.uncommitted import WorkingTree
+from runner.bundle.unmatched import spelling_in
 from runner.model.documents import Document
 from runner.model.errors import InputError
 from runner.model.files import File
@@ -32,7 +33,7 @@ def from_patch(document: Document, source: Source) -> Given:
     modes = source.children({parent.rpartition("/")[0] for parent in above})
     in_the_way = source.entries([path for path in above if modes.get(path, DIRECTORY) not in (DIRECTORY, SUBMODULE)])
     before = _read(source, {**entries, **in_the_way}, paths | in_the_way.keys())
-    after = apply_patch(document, before.get)
+    after = apply_patch(document, before.get, lambda path: spelling_in(source, path))
     for path in entries.keys() - after.keys():
         if blocked := next((parent for parent in parents(path) if after.get(parent)), None):
             message = f"it creates {blocked}, which is a directory in the pin"

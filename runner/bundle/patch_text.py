@@ -8,6 +8,8 @@ from runner.model.documents import Document
 from runner.model.errors import InputError
 
 _HEADER = re.compile(rb"^(?:diff --git (?P<git>.*)|--- (?P<old>.*)\n\+\+\+ (?P<new>.*))$", re.MULTILINE)
+# Git and GNU diff put quotes around a name that holds a backslash, so a bare one is a separator.
+_WINDOWS_HEADER = re.compile(rb'^--- (?!").*\n\+\+\+ (?!").*(?=\n@@ -)', re.MULTILINE)
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _REMAKE = "Make it again against the pinned commit: git diff --binary SHA > FILE"
 _IN_SCOPE = "Check that the file is committed and in the ledger's `read`, and that the patch was made at the root."
@@ -33,6 +35,8 @@ class PatchText:
             data = _COLOUR.sub(b"", data)
         if (header := _HEADER.search(data)) and header[0].endswith(b"\r"):
             data = data.replace(b"\r\n", b"\n")
+        if (header := _HEADER.search(data)) and b"\\" in header[0] and _WINDOWS_HEADER.match(data, header.start()):
+            data = _WINDOWS_HEADER.sub(lambda found: found[0].replace(b"\\", b"/"), data)
         self.empty = not data.strip()
         self.data = data if data.endswith(b"\n") else data + b"\n"
         self.options = ["--whitespace=nowarn", f"-p{_prefix_length(self.data)}"]

@@ -12,6 +12,8 @@ from runner.bundle.patch_text import PatchText
 from runner.model.documents import Document
 from runner.model.errors import InputError
 from runner.model.files import MODES, File
+from runner.model.patterns import misspelt
+from runner.model.space import writing_in
 
 MAX_PATCH_BYTES = 256 << 20
 
@@ -30,10 +32,13 @@ def patch_moves(document: Document) -> list[tuple[str, str]]:
         return _moves(repo, patch)
 
 
-def apply_patch(document: Document, lookup: Callable[[str], File | None]) -> dict[str, File | None]:
+def apply_patch(
+    document: Document, lookup: Callable[[str], File | None], spelling: Callable[[str], str | None] | None = None
+) -> dict[str, File | None]:
     """The files that the patch changes, None for a deleted one. Raise InputError unless all of it applies.
 
     `lookup` gives the file at a path, or None if there is no file there (a directory is none).
+    `spelling` gives the real name of a path that is in another letter case, to explain a failure.
     """
     patch = PatchText(document)
     if patch.empty:
@@ -48,6 +53,9 @@ def apply_patch(document: Document, lookup: Callable[[str], File | None]) -> dic
         try:
             after = _apply(repo, patch, present)
         except GitError as error:
+            for path in (path for path in before if f"error: {path}: does not exist in index" in error.stderr):
+                if spelling and (real := spelling(path)) and real != path:
+                    raise patch.error(path, misspelt(path, real), "Make the patch again with `git diff`.") from None
             after = _apply_to_crlf(repo, patch, present, moves, error)
     return {path: after.get(path) for path, file in before.items() if after.get(path) != file}
 
@@ -77,7 +85,7 @@ def is_safe_path(path: str) -> bool:
 
 @contextmanager
 def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="rehearse-patch-") as name:
+    with tempfile.TemporaryDirectory(prefix="rehearse-patch-") as name, writing_in(Path(name)):
         repo = Path(name)
         (repo / "objects").mkdir()
         (repo / "refs").mkdir()

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 from runner.bundle.git import GitError, git
 from runner.model.errors import InputError
+from runner.model.space import writing_in
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?P<rest>.*)", re.DOTALL)
 _SCP = re.compile(r"[^/:-][^/:]+:.+")  # git@host:path
@@ -154,8 +155,9 @@ def _unpack(path: Path, revision: str) -> tuple[Repository, str]:
 
     directory = Path(tempfile.mkdtemp(prefix="rehearse-pin-")).resolve()
     try:
-        git(directory, "init", "--quiet", "--bare", "--template=")
-        digest = import_tarball(path, revision, directory)
+        with writing_in(directory):
+            git(directory, "init", "--quiet", "--bare", "--template=")
+            digest = import_tarball(path, revision, directory)
         sha = _line(git(directory, "rev-parse", "refs/pin"))
     except BaseException:
         shutil.rmtree(directory, ignore_errors=True)
@@ -172,8 +174,9 @@ def _fetch(url: str, revision: str) -> tuple[Repository, str]:
     directory = Path(tempfile.mkdtemp(prefix="rehearse-pin-")).resolve()
     repository = Repository(name, directory, None, (directory, *private), temporary=True)
     try:
-        git(directory, "init", "--quiet", "--bare", "--template=")
-        sha = _fetch_commit(directory, url, revision)
+        with writing_in(directory):
+            git(directory, "init", "--quiet", "--bare", "--template=")
+            sha = _fetch_commit(directory, url, revision)
         if sha is None:
             hint = "Check the spelling, and that the commit has been pushed."
             raise InputError(f"there is no commit {revision!r}", source=name, hint=hint)

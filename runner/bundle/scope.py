@@ -3,11 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from runner.bundle.secret_names import secret_shaped
-from runner.model.patterns import Pattern, PatternSet
+from runner.model.patterns import Pattern, PatternSet, composed, folded
 
 CACHES = (
     *("__pycache__", "*.pyc", "*.pyo", "*.egg-info", ".eggs", ".venv", ".tox", ".nox"),
@@ -19,11 +19,6 @@ _CACHE = re.compile("(?:^|/)(?:" + "|".join(re.escape(name).replace(r"\*", "[^/]
 # The spellings that macOS or Windows would take for `.git` when the patch is applied.
 _GIT = re.compile(r"/(?:\.git|git~1)[. ]*/", re.IGNORECASE)
 _NOT_RELATIVE = re.compile(r"/\.{0,2}/")
-
-
-def _composed(text: str) -> str:
-    """An accent is one character on Linux and may be two on macOS; both spell the same name."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
 def spell(pattern: Pattern) -> str:
@@ -44,14 +39,14 @@ class Layer:
 
     @cached_property
     def _set(self) -> PatternSet:
-        return PatternSet(replace(pattern, text=_composed(pattern.text)) for pattern in self.patterns)
+        return PatternSet(self.patterns)
 
     @property
     def texts(self) -> list[str]:
         return [pattern.text for pattern in self.patterns]
 
     def first(self, path: str) -> Pattern | None:
-        return self._set.first(_composed(path))
+        return self._set.first(path)
 
     def covers(self, pattern: Pattern) -> bool:
         """Whether all that `pattern` matches is sure to match here too."""
@@ -104,8 +99,8 @@ class Scope:
         """Why `path` may not change, as a phrase that can follow "it is"; None if it may."""
         if reason := self._why_barred(path):
             return reason
-        folded = _composed(path).casefold()
-        if folded in self._protected_folders or self._protected.matches(folded):
+        loose = folded(path)
+        if loose in self._protected_folders or self._protected.matches(loose):
             return "a ledger, policy, prompt or fixture pack, which is never writable"
         return None if _within(self.write_layers, path) else _outside("write", self.write_layers, path)
 
@@ -120,7 +115,7 @@ class Scope:
         """Whether a new file is an expected by-product. One that `write` names exactly never is."""
         if not _CACHE.search(path) and self.by_products.first(path) is None:
             return False
-        return _composed(path) not in self._named_writes or self.why_unwritable(path) is not None
+        return composed(path) not in self._named_writes or self.why_unwritable(path) is not None
 
     def prefixes(self) -> list[str]:
         """Paths under which every readable file lies. [""] is the whole tree."""
@@ -140,7 +135,7 @@ class Scope:
 
     @cached_property
     def _protected(self) -> PatternSet:
-        return PatternSet(Pattern(_composed(path).casefold()) for path in self.protected)
+        return PatternSet(Pattern(folded(path)) for path in self.protected)
 
     @cached_property
     def _protected_folders(self) -> frozenset[str]:
@@ -149,7 +144,7 @@ class Scope:
 
     @cached_property
     def _named_writes(self) -> frozenset[str]:
-        return frozenset(_composed(text) for layer in self.write_layers for text in layer.texts)
+        return frozenset(composed(text) for layer in self.write_layers for text in layer.texts)
 
 
 def _within(layers: Sequence[Layer], path: str) -> bool:
@@ -171,7 +166,7 @@ def _above(path: str) -> list[str]:
 
 
 def _common_prefixes(layers: Sequence[Layer]) -> set[str]:
-    sets = [{_composed(pattern.prefix) for pattern in layer.patterns} for layer in layers]
+    sets = [{composed(pattern.prefix) for pattern in layer.patterns} for layer in layers]
     return {
         prefix
         for prefix in set[str]().union(*sets)

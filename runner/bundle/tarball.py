@@ -16,6 +16,17 @@ from runner.model.files import EXECUTABLE, REGULAR, SYMLINK, File
 
 MAX_BYTES, MAX_FILES = 1 << 30, 500_000
 
+_FROM_BAD_HEADERS = (LookupError, ValueError, OverflowError, RecursionError)  # tarfile lets these through
+_EXTENSIONS = (tarfile.GNUTYPE_LONGNAME, tarfile.GNUTYPE_LONGLINK, tarfile.XHDTYPE, tarfile.XGLTYPE, b"X")
+
+
+class _Member(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile's hook for subclasses. It reads an extended header whole, whatever size that claims."""
+        if self.type in _EXTENSIONS and not 0 <= self.size <= 16 << 20:
+            raise ValueError("an extended header is too long")
+        return super()._proc_member(archive)  # type: ignore[misc,no-any-return]
+
 
 def import_tarball(path: Path, expected: str, repository: Path) -> str:
     """Commit its files as refs/pin, and return its hash. `expected` is that hash, or HEAD where it is not yet known."""
@@ -27,7 +38,7 @@ def import_tarball(path: Path, expected: str, repository: Path) -> str:
                 raise InputError(f"its SHA-256 is {digest}, not {expected}", source=str(path), hint=hint)
             handle.seek(0)
             files = dict(_members(handle, str(path)))
-    except (OSError, EOFError, KeyError, tarfile.TarError, zlib.error, lzma.LZMAError) as error:
+    except (OSError, EOFError, tarfile.TarError, zlib.error, lzma.LZMAError, *_FROM_BAD_HEADERS) as error:
         reason = getattr(error, "strerror", None) or "it is neither a directory nor a whole tarball"
         raise InputError(reason, source=str(path), hint="Give --repo a git repository or a tarball.") from None
     if len({name.partition("/")[0] for name in files}) == 1 and all("/" in name for name in files):
@@ -38,8 +49,12 @@ def import_tarball(path: Path, expected: str, repository: Path) -> str:
 
 def _members(handle: IO[bytes], source: str) -> Iterator[tuple[str, File]]:
     size = 0
-    with tarfile.open(fileobj=handle) as archive:
+    limit = f"{MAX_BYTES >> 20} MiB or {MAX_FILES:,} files"
+    too_large = InputError(f"it holds over {limit}", source=source, hint="Use a git repository.")
+    with tarfile.open(fileobj=handle, tarinfo=_Member) as archive:
         for count, member in enumerate(archive):
+            if count >= MAX_FILES or size + member.size > MAX_BYTES:
+                raise too_large
             name = re.sub(r"^(\./)+", "", member.name)
             if member.isdir() or ".git" in name.split("/") or not (member.isfile() or member.issym() or member.islnk()):
                 continue
@@ -48,7 +63,6 @@ def _members(handle: IO[bytes], source: str) -> Iterator[tuple[str, File]]:
             contents = None if member.issym() else archive.extractfile(member)
             data = contents.read(MAX_BYTES - size + 1) if contents else os.fsencode(member.linkname)
             size += len(data)
-            if size > MAX_BYTES or count > MAX_FILES:
-                limit = f"{MAX_BYTES >> 20} MiB or {MAX_FILES:,} files"
-                raise InputError(f"it holds over {limit}", source=source, hint="Use a git repository.")
+            if size > MAX_BYTES:  # a hard link's header has no size
+                raise too_large
             yield name, File(SYMLINK if member.issym() else EXECUTABLE if member.mode & 0o100 else REGULAR, data)

@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import unicodedata
 from collections.abc import Collection, Mapping
 
 from runner.bundle.base import Base, SortedPaths
@@ -13,7 +12,7 @@ from runner.bundle.scope import Layer
 from runner.bundle.source import DIRECTORY, SUBMODULE, Source
 from runner.model.errors import InputError
 from runner.model.files import SYMLINK
-from runner.model.patterns import Pattern
+from runner.model.patterns import Pattern, composed, folded, miscased
 
 _MAX_EXPLAINED = 20
 _MAX_SIBLINGS = 2000  # a search for a near name is slow
@@ -37,11 +36,19 @@ def explain_unmatched(ledger: Ledger, base: Base, source: Source, repository: Re
         notices.append(f"{item.where}: {pattern.text} {cause}")
     if len(unmatched) > _MAX_EXPLAINED:
         notices.append(f"{len(unmatched) - _MAX_EXPLAINED:,} more stated paths bring in nothing")
+    for pattern, path in miscased(ledger.scope.forbidden.patterns, base.seen):
+        notices.append(f"forbid's {pattern.text} does not keep out {path}: they differ in letter case")
     if not base.paths and not ledger.scope.write:
         cause = notices[0] if notices else "the stated scopes have no readable file in common"
         hint = "State committed files, by their paths from the repository's root."
         raise InputError(f"no file would enter the host: {cause}", hint=hint)
     return notices
+
+
+def spelling_in(source: Source, path: str) -> str | None:
+    """The pin's name for a file, whatever the letter case and the form of the accents in `path`."""
+    real, _, rest = _Tree(source).follow(path)
+    return None if rest else real
 
 
 def _first_match(pattern: Pattern, paths: SortedPaths) -> str | None:
@@ -58,7 +65,7 @@ def _cause(item: Stated, writable: bool, tree: "_Tree", repository: Repository) 
     real, mode, rest = tree.follow(pattern.prefix)
     tail = pattern.text[len(pattern.prefix) :]
     spelt = "/".join(filter(None, [real, *rest]))
-    if _composed(spelt) != _composed(pattern.prefix):
+    if composed(spelt) != composed(pattern.prefix):
         message = f"{pattern.text} differs in letter case from the pin's {real}"
         raise item.error(message, f"Write it as {spelt}{tail}: git's paths are case-sensitive.")
     if mode == SYMLINK and (rest or tail):
@@ -79,10 +86,6 @@ def _cause(item: Stated, writable: bool, tree: "_Tree", repository: Repository) 
     return cause
 
 
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
-
-
 class _Tree:
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -98,8 +101,8 @@ class _Tree:
         """As much of `path` as exists, in the pin's letter case; its mode; and the segments left over."""
         real, mode, rest = "", DIRECTORY, path.split("/") if path else []
         while rest and mode == DIRECTORY:
-            names, wanted = self.names(real), _composed(rest[0]).casefold()
-            name = rest[0] if rest[0] in names else next((n for n in names if _composed(n).casefold() == wanted), None)
+            names, wanted = self.names(real), folded(rest[0])
+            name = rest[0] if rest[0] in names else next((n for n in names if folded(n) == wanted), None)
             if name is None:
                 break
             real, mode, rest = f"{real}/{name}" if real else name, self._listings[real][name], rest[1:]

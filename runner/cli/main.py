@@ -9,6 +9,7 @@ import click
 
 from runner.cli.output import report, say
 from runner.model.errors import Exit, RehearseError
+from runner.model.space import full_disk
 from runner.model.version import __version__
 
 # Command name: the module in this package that defines it as `<name>_command`.
@@ -83,6 +84,15 @@ def cli() -> None:
     """
 
 
+def _unexpected(error: Exception) -> int:
+    if full := full_disk(error):
+        report(full)
+        return full.exit_code
+    say(traceback.format_exc(), err=True)
+    say("error: this is a bug in rehearse. Please report it, with the lines above.", colour="red", err=True)
+    return Exit.BUG
+
+
 def main() -> None:
     """Run the command line. A command returns its exit code, or None for success."""
     try:
@@ -95,9 +105,7 @@ def main() -> None:
         code = Exit.BAD_INPUT
     except click.Abort as abort:
         code = 128 + getattr(abort.__cause__, "signal", 2)
-    except Exception:
-        say(traceback.format_exc(), err=True)
-        say("error: this is a bug in rehearse. Please report it, with the lines above.", colour="red", err=True)
-        code = Exit.BUG
+    except Exception as error:
+        code = _unexpected(error)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the result stands
     sys.exit(code or 0)

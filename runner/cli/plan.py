@@ -60,7 +60,7 @@ def _plan(request: Request) -> dict[str, Any]:
             "digest": base.digest,
             "writable": [path for path in base.paths if scope.why_unwritable(path) is None],
             "kept_out": [item._asdict() for item in base.kept_out],
-            "notices": [*bundle.notices, *policy.notices, *base.notices],
+            "notices": [*bundle.notices, *policy.notices_for(base.seen), *base.notices],
         }
 
 

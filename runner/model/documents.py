@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,11 @@ from typing import Any
 
 import yaml
 
+from runner.model.bounds import MAX_BYTES, MAX_DEPTH, MAX_NODES, json_fits, yaml_excess
 from runner.model.errors import InputError
 from runner.model.files import sha256
 
-MAX_BYTES = 16 << 20
-MAX_DEPTH = 64
-MAX_NODES = 500_000
+__all__ = ["MAX_BYTES", "Document", "Location"]
 
 Location = Sequence[str | int]
 
@@ -27,6 +27,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _NULLS = ("", "~", "null", "Null", "NULL")
+_LONGEST_MESSAGE = 1000
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,12 @@ class Document:
     def read(cls, path: str | Path, *, origin: str = "flag", limit: int = MAX_BYTES) -> "Document":
         try:
             with open(path, "rb") as handle:
-                data = handle.read(limit + 1)
+                size = os.fstat(handle.fileno()).st_size  # 0 for a pipe
+                data = handle.read(limit + 1) if size <= limit else b""
         except (OSError, ValueError) as error:
             reason = getattr(error, "strerror", None) or error
             raise InputError(f"cannot read it: {reason}", source=str(path), hint="Check the path.") from None
-        if len(data) > limit:
+        if max(size, len(data)) > limit:
             raise InputError(f"it is over {limit >> 20} MiB", source=str(path), hint="Check that it is the right file.")
         return cls(str(path), data, origin)
 
@@ -69,13 +71,17 @@ class Document:
         So `3.10` is never 3.1 and `no` is never false: a schema converts what it wants as a number.
         """
         if self.name.lower().endswith(".json"):
-            return self._parse_json(self.text)
+            return self.parse_json()
         if self.text.lstrip().startswith(("{", "[")):
             try:
-                return self._parse_json(self.text)
+                return self.parse_json()
             except InputError:
                 pass  # YAML's flow style starts the same way
         return self._parse_yaml(self.text)[0]
+
+    def parse_json(self) -> Any:
+        """As JSON, whatever its name."""
+        return self._parse_json(self.text)
 
     def parse_lines(self) -> Iterator[tuple[int, Any]]:
         """Each value of a JSON Lines file, with its line number."""
@@ -85,6 +91,8 @@ class Document:
 
     def error(self, location: Location, message: str, hint: str | None) -> InputError:
         """An error that names the line of the value at `location`, a path of keys and indexes."""
+        if len(message) > _LONGEST_MESSAGE:  # it quotes a long value
+            message = f"{message[:200]}...{message[-200:]}"
         return InputError(message, hint=hint, source=self.name, line=self.line_of(location))
 
     def line_of(self, location: Location) -> int:
@@ -113,14 +121,18 @@ class Document:
                 found[key] = value
             return found
 
+        if not json_fits(text):
+            raise self._too_complex(line)
         try:
             return json.loads(text, object_pairs_hook=unique, parse_float=str, parse_constant=str)
         except json.JSONDecodeError as error:
             hint = "JSON needs double quotes, and allows neither comments nor a trailing comma."
-            message = f"invalid JSON at column {error.colno}: {error.msg}"
+            hint += " Each line must hold one whole value." * bool(line)
+            message = f"invalid JSON at column {error.colno}: {error.msg}" if text.strip() else "it is empty"
+            hint = _pasted(text, error.lineno) or hint if text.strip() else "Check that it was saved."
             raise InputError(message, source=self.name, line=line or error.lineno, hint=hint) from None
-        except (RecursionError, ValueError):
-            raise self._too_complex(line) from None
+        except ValueError:
+            raise InputError("a number has too many digits", source=self.name, line=line, hint="Quote it.") from None
 
     def _line_of_repeat(self) -> int | None:
         try:
@@ -131,26 +143,26 @@ class Document:
 
     def _parse_yaml(self, text: str) -> tuple[Any, dict[tuple[str | int, ...], int]]:
         try:
-            depth = 0
             loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-            for count, event in enumerate(yaml.parse(text, loader)):  # libyaml's composer recurses without a bound
-                depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-                if depth > MAX_DEPTH or count > MAX_NODES:
-                    raise self._too_complex(None)
+            if line := yaml_excess(yaml.parse(text, loader)):  # libyaml's composer recurses without a bound
+                raise self._too_complex(line)
             root = yaml.compose(text, loader)
         except yaml.YAMLError as error:
             mark = getattr(error, "problem_mark", None)
+            line = mark.line + 1 if mark else None
             problem = getattr(error, "problem", None) or str(error).split("\n")[0]
-            hint = "Indent with spaces, and quote a value that starts with * or holds ': '."
-            raise InputError(
-                f"invalid YAML: {problem}", source=self.name, line=mark.line + 1 if mark else None, hint=hint
-            ) from None
+            hint = _pasted(text, line or 1) or "Indent with spaces, and quote a value that starts with * or holds ': '."
+            if problem == "exceeded maximum nesting depth":  # newer libyaml looks ahead, with a bound of its own
+                raise self._too_complex(line) from None
+            if problem == "but found another document":
+                problem, hint = "a second document starts here", "Remove the `---`, or split the file."
+            raise InputError(f"invalid YAML: {problem}", source=self.name, line=line, hint=hint) from None
         lines: dict[tuple[str | int, ...], int] = {}
         return (self._build(root, (), lines) if root else None), lines
 
     def _build(self, node: yaml.Node, at: tuple[str | int, ...], lines: dict[tuple[str | int, ...], int]) -> Any:
         line = lines.setdefault(at, node.start_mark.line + 1)
-        if len(at) > MAX_DEPTH or len(lines) > MAX_NODES:  # aliases can multiply, or refer to themselves
+        if len(at) > MAX_DEPTH:  # through aliases
             raise self._too_complex(line)
         if isinstance(node, yaml.ScalarNode):
             return None if not node.style and node.value in _NULLS else node.value
@@ -165,11 +177,31 @@ class Document:
                 raise self._repeated(key.value, line)
             lines[(*at, key.value)] = line
             found[key.value] = self._build(value, (*at, key.value), lines)
-        return found
+        return self._merged(found, lines[(*at, "<<")]) if "<<" in found else found
+
+    def _merged(self, own: dict[str, Any], line: int) -> dict[str, Any]:
+        """YAML's `<<: *anchor`. The mapping's own keys win, and then the earliest anchor's."""
+        others = own.pop("<<")
+        for other in others if isinstance(others, list) else [others]:
+            if not isinstance(other, dict):
+                raise InputError("only a mapping can be merged", source=self.name, line=line, hint="Write <<: *NAME.")
+            for key, value in other.items():
+                own.setdefault(key, value)
+        return own
 
     def _repeated(self, key: str, line: int | None) -> InputError:
-        return InputError(f"the key {key!r} is given twice", source=self.name, line=line, hint="Merge the two.")
+        return InputError(f"the key {key[:200]!r} is given twice", source=self.name, line=line, hint="Merge the two.")
 
     def _too_complex(self, line: int | None) -> InputError:
-        hint = f"Keep it within {MAX_DEPTH} levels and {MAX_NODES:,} values."
+        hint = f"Keep it within {MAX_DEPTH} levels, {MAX_NODES:,} keys and values, and {MAX_BYTES >> 20} MiB."
         return InputError("it is too large or too deeply nested", source=self.name, line=line, hint=hint)
+
+
+def _pasted(text: str, line: int) -> str | None:
+    """The remedy, if a syntax error at `line` comes from what a chat or a web page adds to copied text."""
+    near = "\n".join(text.split("\n", line)[max(0, line - 2) : line])
+    if "```" in near:
+        return "Remove the Markdown fence (```) from around it."
+    if "\xa0" in near:
+        return "There is a no-break space (U+00A0) on this line or the one before. Type a plain space in its place."
+    return None

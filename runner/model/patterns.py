@@ -1,13 +1,32 @@
 """Path patterns. Only `*` (within one segment) and `**` are special, and a directory covers what is under it."""
 
+import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from runner.model.errors import InputError
 
 WORKSPACE = "/workspace"
+LONGEST = 4000  # characters in a path or a pattern
+_MOST_COMPARED = 200
+
+
+def composed(text: str) -> str:
+    """An accent is one character on Linux and may be two on macOS; both spell the same name."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def folded(text: str) -> str:
+    return composed(text).casefold()
+
+
+def misspelt(written: str, real: str) -> str:
+    """How two names differ that are the same when folded."""
+    how = "how its accents are encoded" if composed(written) == composed(real) else "letter case"
+    return f"{written} differs from {real} in {how}"
 
 
 @dataclass(frozen=True)
@@ -19,7 +38,9 @@ class Pattern:
     def parse(cls, written: str, *, bare_anywhere: bool = False) -> "Pattern":
         """Raise InputError for an empty pattern, an absolute path or a `..` segment."""
         text = written.strip().replace("\\", "/")
-        if not text or "\0" in text:
+        if len(text) > LONGEST:
+            raise InputError(f"a path is over {LONGEST} characters", hint="Give several paths as a list.")
+        if not text or re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):  # the other surrogates stand for bytes
             raise InputError(f"{written!r} is not a path", hint="Name a file, a directory or a glob; '.' is the root.")
         if text.startswith(("/", "~/")) or re.match(r"[A-Za-z]:/", text):
             raise InputError(f"{written!r} is an absolute path", hint="Write it relative to the repository's root.")
@@ -41,8 +62,12 @@ class Pattern:
         return self.text if self.literal else self.text.partition("*")[0].rpartition("/")[0]
 
     @cached_property
+    def _composed(self) -> str:
+        return composed(self.text)
+
+    @cached_property
     def _segments(self) -> tuple[str, ...]:
-        segments = self.text.split("/")
+        segments = self._composed.split("/")
         if segments[-1] == "**":  # `src/**` is what lies under `src`
             segments[-1] = "*"
         return ("**", *segments) if self.anywhere else tuple(segments)
@@ -50,12 +75,13 @@ class Pattern:
     @cached_property
     def _fixed_text(self) -> str:
         """Text that every match holds, which rules most paths out cheaply."""
-        return max(re.split("[*/]", self.text), key=len)
+        return max(re.split("[*/]", self._composed), key=len)
 
     def matches(self, path: str) -> bool:
         """Whether the pattern names `path`, or a directory above it."""
+        path = composed(path)
         if self.literal:
-            return path == self.text or path.startswith(self.text + "/")
+            return path == self._composed or path.startswith(self._composed + "/")
         if self.text == "**":
             return True
         return self._fixed_text in path and any(True for _ in self._ends(path.split("/")))
@@ -64,7 +90,7 @@ class Pattern:
         """Whether the pattern names `path` itself, as a shell's glob would."""
         if self.text.endswith("**"):
             return self.matches(path)
-        parts = path.split("/")
+        parts = composed(path).split("/")
         return len(parts) in self._ends(parts)
 
     def _ends(self, parts: Sequence[str]) -> Iterator[int]:
@@ -100,8 +126,8 @@ class PatternSet:
 
     def __init__(self, patterns: Iterable[Pattern] = ()) -> None:
         self.patterns = tuple(dict.fromkeys(patterns))
-        self._paths = {p.text: p for p in self.patterns if p.literal}
-        self._names = {p.text: p for p in self.patterns if p.anywhere and "*" not in p.text}
+        self._paths = {composed(p.text): p for p in self.patterns if p.literal}
+        self._names = {composed(p.text): p for p in self.patterns if p.anywhere and "*" not in p.text}
         self._globs = [p for p in self.patterns if "*" in p.text]
 
     @classmethod
@@ -116,7 +142,7 @@ class PatternSet:
 
     def first(self, path: str) -> Pattern | None:
         """A pattern that matches `path`, if there is one."""
-        above = path
+        above = composed(path)
         while above and (self._paths or self._names):
             parent, _, name = above.rpartition("/")
             if found := self._paths.get(above) or self._names.get(name):
@@ -126,6 +152,15 @@ class PatternSet:
 
     def matches(self, path: str) -> bool:
         return self.first(path) is not None
+
+
+def miscased(patterns: Iterable[Pattern], paths: Sequence[str]) -> Iterator[tuple[Pattern, str]]:
+    """Each pattern that matches none of `paths`, with one that it would match in another letter case."""
+    written = {replace(pattern, text=folded(pattern.text)): pattern for pattern in patterns}
+    whole = folded("\0".join(paths)) if written else ""  # one search in it rules most patterns out
+    for loose, pattern in itertools.islice(written.items(), _MOST_COMPARED):
+        if loose._fixed_text in whole and not any(map(pattern.matches, paths)):
+            yield from itertools.islice(((pattern, path) for path in paths if loose.matches(folded(path))), 1)
 
 
 def workspace_path(written: str, cwd: str = "") -> str | None:

@@ -34,14 +34,22 @@ class Schema(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in value:
             if cls.closed and key not in known:
-                context = {"key": key, "hint": suggest(str(key), known)}
-                raise PydanticCustomError("unknown_key", "unknown key '{key}'", context)
+                raise unknown_key(str(key), suggest(str(key)[:200], known))
         return {key: item for key, item in value.items() if item is not None}
 
 
 def invalid(message: str, hint: str | None) -> PydanticCustomError:
     """What a validator raises, so that the message gets its file and line."""
-    return PydanticCustomError("invalid", "{message}", {"message": message, "hint": hint})
+    return PydanticCustomError("invalid", "{message}", {"message": _encodable(message), "hint": hint})
+
+
+def unknown_key(key: str, hint: str) -> PydanticCustomError:
+    return PydanticCustomError("unknown_key", "unknown key '{key}'", {"key": _encodable(key), "hint": hint})
+
+
+def _encodable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, which pydantic cannot put in a message."""
+    return text.encode("utf-8", "backslashreplace").decode()
 
 
 def validate(model: type[M], value: Any, document: Document, at: Location = ()) -> M:

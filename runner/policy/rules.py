@@ -2,11 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from runner.model.limits import Limits
-from runner.model.patterns import Pattern
+from runner.model.patterns import Pattern, miscased
 
 # A command is matched as one string. Neither mark can be in a rule, so only a `*` can stand for UNKNOWN.
 BREAK = "\0"  # between words, so that a quoted space is not a boundary
@@ -111,6 +111,13 @@ class Policy:
             if rule.pattern and rule.pattern.matches(path):
                 return rule.text
         return None
+
+    def notices_for(self, paths: Sequence[str]) -> list[str]:
+        """Its own notices, and one for each rule that misses one of these files only by its letter case."""
+        rules = (*self.allow.read, *self.allow.edit, *self.deny.read, *self.deny.edit)
+        texts = {rule.pattern: rule.text for rule in rules if rule.pattern}
+        missed = (f"{texts[pattern]} does not cover {path}" for pattern, path in miscased(texts, paths))
+        return [*self.notices, *(f"the policy's {each}: they differ in letter case" for each in missed)]
 
     def may_read(self, path: str) -> bool:
         return not first_match(self.deny.read, path) and bool(first_match(self.allow.read, path))

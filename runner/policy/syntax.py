@@ -10,6 +10,7 @@ from runner.model.patterns import Pattern
 from runner.model.spelling import suggest
 from runner.policy.rules import CommandRule, PathRule
 
+LONGEST_RULE = 16_000
 TOOLS = ("Read", "Edit", "Bash")
 COVERED_BY = {
     "Glob": "Read",
@@ -31,6 +32,8 @@ _LABEL = re.compile(r"(?!-)[a-z0-9_-]{1,63}(?<!-)")
 
 def split_rule(text: str) -> tuple[str, str | None]:
     """The tool's name, in its usual case if it is known, and what the parentheses hold."""
+    if len(text) > LONGEST_RULE:
+        raise InputError(f"a rule is over {LONGEST_RULE:,} characters", hint="Keep its first words, and add ` *`.")
     found = re.fullmatch(r"([\w*.-]+)\s*(?:\((.*)\))?", text, re.DOTALL)
     if not found or re.search(r"[\0-\x08]", text):
         raise InputError(f"{text!r} is not a rule", hint="Write a tool, or a tool and a pattern: Bash(npm test).")
@@ -84,6 +87,8 @@ def _address(name: str) -> str | None:
 
 def _host_name(name: str) -> str | None:
     wildcard = "*." if name.startswith("*.") else ""
+    if len(name) > 1000:  # encoding takes time by the square of its length
+        return None
     try:
         name = name.removeprefix(wildcard).removesuffix(".").encode("idna").decode()
     except UnicodeError:

@@ -8,7 +8,7 @@ from typing import Any
 from runner.model.documents import Document
 from runner.model.errors import InputError
 from runner.model.files import sha256
-from runner.model.patterns import workspace_path
+from runner.model.patterns import LONGEST, workspace_path
 from runner.model.spelling import suggest
 
 # Each tool's required arguments, which are all text, and its optional ones with their types.
@@ -23,7 +23,6 @@ TOOLS: dict[str, tuple[tuple[str, ...], dict[str, type]]] = {
 }
 _CARRIED = {"Write": "content", "Bash": "input"}  # the arguments that may hold any bytes
 _LONGEST_INLINE = 1 << 20
-_LONGEST_PATH = 4000
 _BY_LOWER_CASE = {name.lower(): name for name in TOOLS}
 _WANTED = {str: "text", int: "a whole number from 1", float: "a number of seconds above 0", bool: "true or false"}
 
@@ -101,13 +100,14 @@ def _converted(name: str, key: str, value: Any, kind: type) -> Any:
             encoded(value)
             if "\0" in value and key in ("command", "path"):
                 raise InputError(f"{name}'s {key!r} holds a NUL character", hint="Remove it.")
-            if key in ("path", "pattern") and len(value) > _LONGEST_PATH:
-                raise InputError(f"{name}'s {key!r} is over {_LONGEST_PATH} characters", hint="Shorten it.")
+            if key in ("path", "pattern") and len(value) > LONGEST:
+                raise InputError(f"{name}'s {key!r} is over {LONGEST} characters", hint="Shorten it.")
             return value
         if kind is bool and isinstance(value, bool):
             return value
-        if kind in (int, float) and not isinstance(value, bool) and 0 < kind(value) < math.inf:
-            return kind(value)
+        number = value.removesuffix(".0") if isinstance(value, str) else value
+        if kind in (int, float) and not isinstance(value, bool) and 0 < kind(number) < math.inf:
+            return kind(number)
     except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(f"{name}'s {key!r} cannot be {repr(value)[:60]}", hint=f"It should be {_WANTED[kind]}.")

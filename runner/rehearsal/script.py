@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from runner.bundle.patches import apply_patch, patch_paths
 from runner.model.documents import Document
 from runner.model.errors import InputError
+from runner.model.patterns import misspelt
 from runner.model.spelling import suggest
 from runner.rehearsal.agent import plain_prompt
 from runner.rehearsal.calls import Call
@@ -34,10 +35,14 @@ class Script:
 
     def prepare(self, inputs: Inputs) -> bytes:
         """A patch that comes first can be tried on the base now. One that will be denied is left to be recorded."""
+        base, named = inputs.base, [call.args["path"] for call in self._calls if "path" in call.args]
         if inputs.starts_at_base and self._calls and (patch := self._calls[0].patch):
-            patch_paths(patch)
+            named += patch_paths(patch)
             if inputs.referee.decide(self._calls[0], 1).allowed:
-                apply_patch(patch, inputs.base.get)
+                apply_patch(patch, base.get, base.spelling)
+        for path in dict.fromkeys(named):
+            if path not in base.paths and (real := base.spelling(path)):
+                inputs.notices.append(f"the draft's {misspelt(path, real)}")
         shown = (call.args.get("command") or f"{call.name} {json.dumps(call.args)}" for call in self._calls)
         return plain_prompt(inputs, textwrap.indent("\n".join(shown), "    "))
 
@@ -49,7 +54,11 @@ class Script:
 
 
 def read_steps(document: Document) -> Iterator[Call]:
-    for number, value in document.parse_lines():
+    if not document.text.strip():
+        raise InputError("it is empty", source=document.name, hint=_EXAMPLE)
+    as_array = document.text.lstrip().startswith("[")
+    values = enumerate(document.parse_json()) if as_array else document.parse_lines()
+    for number, value in values:
         try:
             if not isinstance(value, dict):
                 raise InputError("a step must be an object", hint=_EXAMPLE)
@@ -59,4 +68,5 @@ def read_steps(document: Document) -> Iterator[Call]:
                 raise InputError("the step has no 'name'", hint=_EXAMPLE)
             yield Call.of(value["name"], value.get("args", {}))
         except InputError as error:
-            raise InputError(error.message, hint=error.hint, source=document.name, line=number) from None
+            line = document.line_of([number]) if as_array else number
+            raise InputError(error.message, hint=error.hint, source=document.name, line=line) from None

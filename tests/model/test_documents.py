@@ -37,7 +37,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("a.yaml", b"a: b\nc: *.py", 2, "quote"),
         ("a.yaml", b"a: b\n? [c]\n: d", 2, "plain text"),
         ("a.yaml", b"a: &a [*a]", 1, "nested"),
-        pytest.param("a.yaml", b"a: " + b"[" * 100 + b"]" * 100, None, "nested", id="deep yaml"),
+        pytest.param("a.yaml", b"a: " + b"[" * 100 + b"]" * 100, 1, "nested", id="deep yaml"),
         pytest.param("a.json", b"[" * 100_000, None, "nested", id="deep json"),
     ],
 )

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
-from pydantic_core import PydanticCustomError
 
 from runner.bundle.dialects.rules import Rules
 from runner.model.documents import Location
 from runner.model.errors import InputError
 from runner.model.patterns import Pattern
-from runner.model.schema import Schema, invalid
+from runner.model.schema import Schema, invalid, unknown_key
 
 
 def _usable(text: str) -> str:
@@ -64,8 +63,7 @@ class Record(Schema):
         for key in value if isinstance(value, dict) else ():
             if key not in cls.model_fields:
                 for near in difflib.get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0.87):
-                    context = {"key": key, "hint": f"Did you mean '{near}'?"}
-                    raise PydanticCustomError("unknown_key", "unknown key '{key}'", context)
+                    raise unknown_key(key, f"Did you mean '{near}'?")
         return value
 
     @property

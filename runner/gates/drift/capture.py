@@ -16,6 +16,7 @@ from runner.gates.drift.captures import Capture, Row
 from runner.gates.drift.ledger import PLACES
 from runner.gates.drift.norms import differences, norm_of
 from runner.gates.drift.pack import Fixture, Pack
+from runner.gates.drift.replacing import TooCostlyError
 from runner.gates.drift.subject import Subject
 from runner.gates.settings import APPLIED, CITED
 from runner.model.documents import Document
@@ -132,7 +133,7 @@ class Capturer:
         row = Row(fixture.id, fixture.target, fixture.input_sha256)
         try:
             return replace(row, norm=norm_of(_shallow(output_of(fixture, result, out, err)), fixture.rules))
-        except NoOutputError as error:
+        except (NoOutputError, TooCostlyError) as error:
             return replace(row, error=Redactor().text(str(error)))
         except RecursionError:
             return replace(row, error="its value is nested too deeply")

@@ -1,11 +1,11 @@
 """A norm: an output, with the pack's normalisations applied, as canonical JSON text."""
 
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from runner.gates.drift.replacing import replaced
 from runner.model.files import sha256
 from runner.record.redaction import Redactor
 
@@ -27,8 +27,15 @@ def canonical(value: Any) -> str:
 
 
 def norm_of(output: Any, rules: Rules) -> str:
-    """A secret is masked, and a hash of the whole stands in for it, so that a change in it is still drift."""
-    value = _normalised(output, (), rules)
+    """A secret is masked, and a hash of the whole stands in for it, so that a change in it is still drift.
+
+    Raise TooCostlyError if the `replace` rules go over their limits.
+    """
+    texts: dict[str, str] = {}
+    value = _normalised(output, (), rules, lambda text: texts.setdefault(text, text))
+    if rules.replace:
+        texts = dict(zip(texts, replaced(list(texts), rules.replace), strict=True))
+        value = _normalised(output, (), rules, texts.__getitem__)
     exact, masked = canonical(value), _REDACTOR.text(canonical(_REDACTOR.value(value)))
     return exact if exact == masked else canonical({"$redacted": masked, "$sha256": sha256(exact.encode())})
 
@@ -66,16 +73,14 @@ def _differences(first: Any, second: Any, at: tuple[str, ...]) -> Iterator[str]:
         yield ".".join(at)
 
 
-def _normalised(value: Any, at: tuple[str, ...], rules: Rules) -> Any:
+def _normalised(value: Any, at: tuple[str, ...], rules: Rules, change: Callable[[str], str]) -> Any:
     if at and any(_ends_with(at, field) for field in rules.exclude):
         return EXCLUDED  # the field stays, so that its disappearance is drift
     if isinstance(value, dict):
-        return {key: _normalised(item, (*at, key), rules) for key, item in value.items()}
+        return {key: _normalised(item, (*at, key), rules, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [_normalised(item, (*at, str(index)), rules) for index, item in enumerate(value)]
-    for pattern, token in rules.replace if isinstance(value, str) else ():
-        value = re.sub(pattern, token.replace("\\", r"\\"), value)
-    return value
+        return [_normalised(item, (*at, str(index)), rules, change) for index, item in enumerate(value)]
+    return change(value) if isinstance(value, str) else value
 
 
 def _ends_with(at: tuple[str, ...], field: str) -> bool:

@@ -6,6 +6,7 @@
 import difflib
 import json
 import re
+import warnings
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -20,6 +21,7 @@ from runner.model.schema import Many, Schema, invalid, validate
 
 PACK = "review_fixtures/pack.json"
 MOST_FIXTURES = 5000
+LONGEST_PATTERN = 2000
 
 _SCRIPTS = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")
 _EXAMPLE = '{"fixtures": [{"id": "fx-1", "callable": "shop.prices:parse", "input": "1,50", "note": "a comma"}]}'
@@ -27,8 +29,11 @@ _ALIASES = {"normalise": "normalize", "rows": "fixtures"}
 
 
 def _pattern(text: str) -> str:
+    if len(text) > LONGEST_PATTERN:
+        raise invalid(f"it is over {LONGEST_PATTERN} characters", "Split it into several rules.")
     try:
-        re.compile(text)
+        with warnings.catch_warnings(action="ignore"):  # of what `[[` may mean in a later Python
+            re.compile(text)
     except (re.error, RecursionError, OverflowError) as error:
         raise invalid(f"{text!r} is no regular expression: {error}", "In JSON, write each backslash twice.") from None
     return text
@@ -96,7 +101,7 @@ class Pack:
 
 def exact_json(document: Document) -> Any:
     """With decimals as numbers, where `parse` keeps them as text."""
-    Document(document.name if document.name.endswith(".json") else f"{document.name} as .json", document.data).parse()
+    document.parse_json()
     return json.loads(document.text)
 
 
@@ -134,6 +139,8 @@ def _spelt(value: Any, model: type[Schema], document: Document, at: Location) ->
     """People keep their own keys in a pack, so only one that looks like a slip is an error."""
     known = list(model.model_fields)
     for key in _keys(value):
+        if _ALIASES.get(key) in value:
+            raise document.error((*at, key), f"the key {_ALIASES[key]!r} is given twice, once as {key!r}", "Keep one.")
         near = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.8)
         if near and key not in (*known, *_ALIASES) and near != ["note"]:
             raise document.error((*at, key), f"unknown key {key!r}", f"Did you mean '{near[0]}'?")

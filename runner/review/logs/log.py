@@ -80,6 +80,8 @@ class Log:
         elif source.unreadable:
             others = f", nor are {source.unreadable - 1} more" * (source.unreadable > 1)
             yield f"It is damaged: line {source.first_unreadable} is not a JSON object{others}."
+        if source.repeated:
+            yield f"It is ambiguous: on line {source.repeated[0]}, the key {source.repeated[1][:80]!r} is given twice."
         if unanswered:
             yield f"It lacks the result of {_steps(unanswered)}."
         if not self.facts.ended:

@@ -30,6 +30,8 @@ class LoggedCall:
 
     def ended(self, status: object = None, exit_code: object = None, output: str = "") -> "LoggedCall":
         """This call with its result. Without a status, the exit code gives one."""
+        if isinstance(exit_code, str | float) and re.fullmatch(r"-?[0-9]{1,9}(\.0)?", str(exit_code)):
+            exit_code = int(float(exit_code))
         code = exit_code if type(exit_code) is int and self.name == "Bash" else None
         known = str(status) if status in STATUSES else None
         if known is None and type(exit_code) is int:

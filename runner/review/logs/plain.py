@@ -9,11 +9,11 @@ from runner.review.logs.vocabulary import translate
 
 
 def recognises(row: Row) -> bool:
-    return row.get("type") == "tool"
+    return str(string(row.get("type"))).strip().lower() == "tool"
 
 
 def read(source: Source, facts: Facts) -> Iterator[Event]:
-    for row in source.rows():
+    for row in source.rows(unique=True):
         if recognises(row):
             facts.ended = True
             whole = all(key in row for key in ("name", "args", "result"))

@@ -4,7 +4,8 @@ import codecs
 import hashlib
 import io
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -24,6 +25,7 @@ class Source:
     line: int = 0  # the one last read
     unreadable: int = 0  # how many lines were not JSON objects
     first_unreadable: int = 0
+    repeated: tuple[int, str] | None = None  # the first line that gives a key twice, and the key
 
     @property
     def path(self) -> Path:
@@ -39,15 +41,19 @@ class Source:
                 digest.update(piece)
         return digest.hexdigest()
 
-    def rows(self) -> Iterator[Row]:
-        """Reading goes on past a line that is not JSON, so that damage hides nothing after it."""
+    def rows(self, *, unique: bool = False) -> Iterator[Row]:
+        """Reading goes on past a line that is not JSON, so that damage hides nothing after it.
+
+        With `unique`, a repeated key is noted. That is for logs that people write: in a program's, the last one counts.
+        """
+        decode = json.JSONDecoder(parse_constant=str, object_pairs_hook=self._object).decode if unique else None
         self.line = self.unreadable = self.first_unreadable = 0
         with self._text() as handle:
             while text := handle.readline(LONGEST):
                 self.line += 1
                 if len(text) == LONGEST:
                     raise self._too_long()
-                if isinstance(row := parse(text), dict):
+                if isinstance(row := parse(text, decode), dict):
                     yield row
                 elif text.strip():
                     self.unreadable += 1
@@ -61,6 +67,12 @@ class Source:
         if len(text) == LONGEST:
             raise self._too_long()
         return parse(text)
+
+    def _object(self, pairs: list[tuple[str, Any]]) -> Row:
+        row = dict(pairs)
+        if len(row) < len(pairs) and not self.repeated:
+            self.repeated = self.line, Counter(key for key, _ in pairs).most_common(1)[0][0]
+        return row
 
     def _text(self) -> IO[str]:
         handle = self.open()
@@ -80,10 +92,10 @@ class Source:
         return InputError(f"it holds a value of over {LONGEST >> 20} MiB", source=str(self.path), hint=hint)
 
 
-def parse(text: str) -> Any:
+def parse(text: str, decode: Callable[[str], Any] | None = None) -> Any:
     """None if it is not JSON. NaN and Infinity, which are not JSON either, stay as text."""
     try:
-        return _decode(text)
+        return (decode or _decode)(text)
     except (ValueError, RecursionError):
         return None
 
