@@ -11,6 +11,7 @@ from runner.hosts import backends
 from runner.hosts.protections import NoSandboxError
 from runner.model.errors import AgentError, HostError, InputError, ProtectionError, RecordError, SetupError
 from runner.model.log import log
+from runner.model.space import full_disk
 from runner.record import store
 from runner.record.receipt import Receipt
 from runner.record.recorder import Recorder
@@ -51,7 +52,8 @@ class Run:
         with contextlib.ExitStack() as resources:
             self.interrupts.install()
             resources.callback(self.interrupts.uninstall)
-            self._select(resources)
+            with self._ending_if_unrecorded():
+                self._select(resources)
             with self.interrupts.held():
                 self._open_record(resources)
                 self._resources = resources.pop_all()
@@ -67,7 +69,7 @@ class Run:
 
     def call(self, call: Call, *, replayed: bool = False) -> Result:
         """Judge a call, record it, run it, and record its result. Raise HostError if the host is lost."""
-        with self._one_call, self.interrupts.held():
+        with self._one_call, self.interrupts.held(), self._ending_if_unrecorded():
             self.interrupts.check()
             if self._errors or self._tools is None:
                 raise next(
@@ -160,7 +162,7 @@ class Run:
 
     def _finish(self) -> None:
         self.interrupts.abandon_calls = True
-        with self._resources, self._one_call:
+        with self._resources, self._one_call, _left_to_reap():
             self.interrupts.abandon_calls = False
             opened, self._tools = self._tools is not None, None
             with self._noting_errors():
@@ -200,7 +202,19 @@ class Run:
         except BaseException as error:
             self._note(error)
 
+    @contextlib.contextmanager
+    def _ending_if_unrecorded(self) -> Iterator[None]:
+        """Even if the caller makes room and goes on, the record would lack what the host has done."""
+        try:
+            yield
+        except (RecordError, OSError) as error:
+            if unrecorded := full_disk(error):
+                self._note(unrecorded)
+                raise unrecorded from None
+            raise
+
     def _note(self, error: BaseException) -> None:
+        error = full_disk(error) or error
         repeated = isinstance(error, KeyboardInterrupt) and any(isinstance(e, KeyboardInterrupt) for e in self._errors)
         if error not in self._errors and not repeated:
             self._errors.append(error)
@@ -215,3 +229,12 @@ class Run:
             return {"outcome": "failed", "message": error.message}
         outcome = "failed" if self._caller.mode == "library" else "bug"  # there, the caller's own code raised it
         return {"outcome": outcome, "message": f"{type(error).__name__}: {error}"}
+
+
+@contextlib.contextmanager
+def _left_to_reap() -> Iterator[None]:
+    try:
+        yield
+    except RecordError as error:
+        hint = "Free some space, then run `rehearse reap`: it writes a receipt for the steps that were recorded."
+        raise RecordError(error.message, hint=hint) from None
