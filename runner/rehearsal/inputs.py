@@ -17,6 +17,7 @@ from runner.record import store
 from runner.record.directory import RunDirectory
 from runner.record.lines import FORMAT
 from runner.record.receipt import json_bytes
+from runner.record.redaction import without_home
 from runner.rehearsal.options import Options
 from runner.rehearsal.referee import Referee
 
@@ -83,7 +84,7 @@ class Inputs:
             "format": FORMAT,
             "version": __version__,
             "task": self.ledger.task,
-            "repository": bundle.repository,
+            "repository": without_home(bundle.repository),
             "origin": self._origin,
             "bundle": {
                 "git_sha": None if bundle.tarball else bundle.sha,
