@@ -134,7 +134,7 @@ def _name_for(own: Mapping[str, Any], alike: Counter[str]) -> str:
 
 
 def _is_json_lines(document: Document) -> bool:
-    lines = [line for line in document.text.split("\n") if line.strip()]
+    lines = [line for line in document.split() if line.strip()]
     whole = len(lines) == 1 and re.search(r"\b(defaults|rehearsals)\W?\s*:", lines[0])
     objects = bool(lines) and not whole and all(line.startswith("{") for line in lines)
     return objects or document.name.lower().endswith((".jsonl", ".ndjson"))
@@ -143,7 +143,7 @@ def _is_json_lines(document: Document) -> bool:
 def _from_lines(document: Document, faults: Faults) -> tuple[_Written, Sequence[_Written]]:
     shared: _Written | None = None
     listed: list[_Written] = []
-    for number, line in enumerate(document.text.split("\n"), 1):
+    for number, line in enumerate(document.split(), 1):
         try:
             values = [value for _, value in Document(document.name, line.encode()).parse_lines()]
         except InputError as error:

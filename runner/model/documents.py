@@ -83,9 +83,15 @@ class Document:
         """As JSON, whatever its name."""
         return self._parse_json(self.text)
 
+    def split(self) -> list[str]:
+        """Its lines."""
+        if self.text.count("\n") > MAX_NODES:
+            raise InputError(f"it has over {MAX_NODES:,} lines", source=self.name, hint="Split it into several files.")
+        return self.text.split("\n")
+
     def parse_lines(self) -> Iterator[tuple[int, Any]]:
         """Each value of a JSON Lines file, with its line number."""
-        for number, line in enumerate(self.text.split("\n"), 1):
+        for number, line in enumerate(self.split(), 1):
             if line.strip():
                 yield number, self._parse_json(line, line=number)
 

@@ -32,6 +32,7 @@ class Change:
 
     @classmethod
     def from_json(cls, value: Any) -> "Change":
+        str.encode(value["path"], "utf-8", "surrogateescape")  # what no file can be called makes the line malformed
         return cls(value["path"], Version.from_json(value["before"]), Version.from_json(value["after"]))
 
 

@@ -46,7 +46,7 @@ class Inputs:
         self.limits = replace(self.policy.limits, timeout=options.timeout or self.policy.limits.timeout)
         self.use_cache = options.use_cache
         self.referee = Referee(self.policy, self.ledger)
-        self.notices = [*self.bundle.notices, *self.policy.notices, *self.base.notices]
+        self.notices = [*self.bundle.notices, *self.policy.notices_for(self.base.seen), *self.base.notices]
         self.starts_at_base = True  # False where earlier steps are replayed first
         self._origin = options.origin
         if options.servers is not None:

@@ -7,8 +7,11 @@ import warnings
 
 import pytest
 
-from runner import InputError
+from runner import InputError, Rehearsal
 from runner.bundle.bundle import Request, open_bundle
+from runner.record.directory import RunDirectory
+from runner.review.replay import readable
+from tests.review.evidence import rewrite
 from tests.robustness.readers import KINDS, pack
 from tests.support import write
 
@@ -54,3 +57,15 @@ def test_a_tarball_with_a_bad_header(tmp_path, fields):
         archive.addfile(member, io.BytesIO())
     with pytest.raises(InputError, match="whole tarball"):
         open_bundle(Request(tmp_path / "a.tar", read="."))
+
+
+@pytest.mark.parametrize("path", [1.5, HALF], ids=ascii)
+def test_a_transcript_whose_changed_path_is_no_name(folder, path):
+    def rename(lines):
+        next(line for line in lines if line["type"] == "tool")["result"]["changed"][0]["path"] = path
+
+    with Rehearsal(folder / "repo", write="src", host="local") as r:
+        r.write("src/new.py", "")
+    rewrite(r.directory, rename)
+    with pytest.raises(InputError, match="is malformed"):
+        readable(RunDirectory(r.directory))
