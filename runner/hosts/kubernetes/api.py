@@ -84,6 +84,9 @@ class Api:
                 yield event["type"], event["object"]
 
     def close(self) -> None:
+        pools = self._client.pool_manager.pools
+        for key in pools.keys():  # noqa: SIM118 (it cannot be iterated)
+            pools[key].close()  # the client only forgets them, which leaves their sockets to the garbage collector
         self._client.close()
 
     def unreachable(self, error: BaseException) -> HostError:
