@@ -3,6 +3,7 @@
 import itertools
 import os
 import resource
+import sys
 import threading
 import time
 from collections.abc import Iterable, Mapping
@@ -24,7 +25,7 @@ from runner.model.errors import InputError
 from runner.record import directory as names
 from runner.review.report.text import some
 
-_DESCRIPTORS_A_JOB = 12
+_SPARE_DESCRIPTORS, _DESCRIPTORS_A_JOB = 32, 20  # a job on Docker takes the most, about 17
 _MOST_NOTICES = 200
 
 
@@ -153,11 +154,12 @@ class Batch:
 
 
 def _checked_jobs(jobs: int | None) -> int:
-    jobs = min(os.cpu_count() or 1, 16) if jobs is None else jobs
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    room = sys.maxsize if limit == resource.RLIM_INFINITY else (limit - _SPARE_DESCRIPTORS) // _DESCRIPTORS_A_JOB
+    jobs = max(1, min(os.cpu_count() or 1, 16, room)) if jobs is None else jobs
     if not isinstance(jobs, int) or jobs < 1:
         raise InputError(f"--jobs cannot be {jobs!r}", hint="Give a whole number from 1.")
-    limit, needed = resource.getrlimit(resource.RLIMIT_NOFILE)[0], 32 + jobs * _DESCRIPTORS_A_JOB
-    if limit != resource.RLIM_INFINITY and needed > limit:
-        hint = f"Lower --jobs, or raise the limit: ulimit -n {needed}"
+    if jobs > room:
+        hint = f"Lower --jobs, or raise the limit: ulimit -n {_SPARE_DESCRIPTORS + jobs * _DESCRIPTORS_A_JOB}"
         raise InputError(f"{jobs} jobs need more open files than the limit of {limit}", hint=hint)
     return jobs

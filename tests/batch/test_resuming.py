@@ -47,7 +47,7 @@ def test_the_same_command_resumes(three, home, local_target, number):
         assert "have changed" not in process.communicate(timeout=60)[1]
     assert load(three.out / "earlier/slow/1")["outcomes"][0] == ("crashed" if number == 9 else "interrupted")
     assert (home / "runs" / cut).resolve() == three.out / "earlier/slow/1"
-    write(three.root, {"slow.jsonl": ""})
+    write(three.root, {"slow.jsonl": json.dumps({"name": "Bash", "args": {"command": "true"}})})
     assert three.run().returncode == 1
     assert three.column("status") == ["failed", "passed", "passed"]
     assert (three.column("attempts"), three.column("run")[0]) == ([1, 3, 1], finished)

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import pty
@@ -55,10 +56,14 @@ def test_a_terminal_shows_what_is_running(batch):
     assert re.search(r"1 running: shown.*\r\x1b\[K.*\[1/1\] shown: Proven", shown)
 
 
-def test_it_runs_on_each_backend(batch, target):
+def test_it_runs_on_each_backend_and_closes_what_it_opens(batch, target, request):
+    request.addfinalizer(gc.enable)
+    gc.disable()  # it would hide a socket that was only dropped
+    before = set(os.listdir("/proc/self/fd"))
     entries = [{"name": f"e{n}", "command": f"echo {n} > answer"} for n in range(3)]
     batch.write(*entries, **{key: value for key, value in target.arguments.items() if value})
     result = run_batch(batch.file, jobs=3, out=batch.out)
+    assert set(os.listdir("/proc/self/fd")) <= before
     assert isinstance(result, BatchResult)
     assert result.exit_code == 0, result
     for number, entry in enumerate(result.entries):
@@ -75,6 +80,13 @@ def test_jobs_is_a_limit_and_nothing_stays_open(batch):
     receipts = [load(batch.out / entry.directory) for entry in result.entries]
     at_once = [sum(other["started"] <= each["started"] < other["ended"] for other in receipts) for each in receipts]
     assert 1 < max(at_once) <= 3
+
+
+def test_the_default_number_of_jobs_fits_the_limit_on_open_files(batch):
+    batch.write({})
+    command = ["prlimit", "--nofile=60", REHEARSE, "batch", batch.file]
+    assert subprocess.run(command, capture_output=True).returncode == 0
+    assert b"ulimit -n 72" in subprocess.run([*command, "-j2"], capture_output=True).stderr
 
 
 def test_an_agent_is_found_from_the_file(batch):
