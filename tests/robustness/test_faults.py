@@ -12,6 +12,7 @@ import pytest
 
 from runner import HostError, Rehearsal
 from runner.hosts import link
+from runner.hosts.streams import ProcessStream
 from runner.model.errors import RecordError, RehearseError
 from runner.residue.audit import Audit
 from runner.residue.reap import reap
@@ -127,6 +128,7 @@ def test_nonsense_in_any_answer_of_a_real_worker_fails_the_host(repo, monkeypatc
             return nonsense or {"error": None}, frame[1]
 
     monkeypatch.setattr(link, "Unpacker", Garbling)
+    monkeypatch.setattr(ProcessStream, "diagnosis", lambda self: "")  # it waits a second for last words
     for spoilt in itertools.count():
         answers, rehearsal = itertools.count(), Rehearsal(repo, host="local")
         with contextlib.suppress(HostError), rehearsal as r:
