@@ -37,6 +37,18 @@ def test_every_command_has_an_example_whose_flags_exist():
             assert flags <= {flag for parameter in used.params for flag in parameter.opts}, words
 
 
+def test_help_cuts_no_sentence_short():
+    for words in ([], ["pair"], ["drift"]):
+        listed = rehearse(*words, "--help").stdout.partition("Options:")[2]
+        assert listed
+        assert not re.search(r"(?m)\.\.\.$", listed)
+
+
+def test_a_misspelt_command_gets_the_nearest():
+    done = rehearse("verfy")
+    assert (done.returncode, "Did you mean 'verify'?" in done.stderr) == (2, True)
+
+
 def test_the_version():
     assert rehearse("--version").stdout == f"rehearse {__version__}\n"
 

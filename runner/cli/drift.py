@@ -153,7 +153,7 @@ def _accept(
     repo: str | None,
     as_json: bool,
 ) -> None:
-    """Record in drift_ledger.json that these fixtures may move as they were captured to.
+    """Accept a drift. This records in drift_ledger.json that these fixtures may move as they were captured to.
 
     \b
     Example:

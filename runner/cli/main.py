@@ -10,39 +10,21 @@ import click
 from runner.cli.output import report, say
 from runner.model.errors import Exit, RehearseError
 from runner.model.space import full_disk
+from runner.model.spelling import suggest
 from runner.model.version import __version__
 
-# Command name: the module in this package that defines it as `<name>_command`.
-COMMANDS = {
-    "demo": "demo",
-    "init": "init",
-    "doctor": "doctor",
-    "plan": "plan",
-    "policy": "policy",
-    "run": "run",
-    "mcp": "mcp",
-    "shell": "shell",
-    "batch": "batch",
-    "list": "runs",
-    "show": "runs",
-    "report": "report",
-    "verify": "verify",
-    "sign": "verify",
-    "replay": "replay",
-    "rerun": "replay",
-    "diverge": "replay",
-    "forensics": "forensics",
-    "import": "exchange",
-    "export": "exchange",
-    "apply": "apply",
-    "gate": "gate",
-    "drift": "drift",
-    "pair": "pair",
-    "audit": "audit",
-    "reap": "audit",
-    "schema": "editors",
-    "completion": "editors",
+# Under each heading of --help, a command's name: the module in this package that defines it as `<name>_command`.
+_SECTIONS = {
+    "Start": {"demo": "demo", "init": "init", "doctor": "doctor", "plan": "plan", "policy": "policy"},
+    "Rehearse": {"run": "run", "mcp": "mcp", "shell": "shell", "batch": "batch"},
+    "Review": {"list": "runs", "show": "runs", "report": "report", "verify": "verify", "sign": "verify"},
+    "Reproduce": {"replay": "replay", "rerun": "replay", "diverge": "replay"},
+    "Read logs": {"forensics": "forensics", "import": "exchange", "export": "exchange"},
+    "Merge": {"apply": "apply", "gate": "gate", "drift": "drift", "pair": "pair"},
+    "Clean up": {"audit": "audit", "reap": "audit"},
+    "Editor and shell": {"schema": "editors", "completion": "editors"},
 }
+COMMANDS = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 
 
 def _enable_logs(context: click.Context, parameter: click.Parameter, wanted: bool) -> None:
@@ -73,6 +55,21 @@ class _LazyGroup(click.Group):
             command.params += _log_options()
             self.add_command(command, cmd_name)
         return self.commands.get(cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. {suggest(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Each with its whole first sentence, which click would cut to one line."""
+        width = max(map(len, COMMANDS))
+        for heading, names in _SECTIONS.items():
+            commands = ((name.ljust(width), self.get_command(ctx, name)) for name in names)
+            with formatter.section(heading):
+                formatter.write_dl([(name, each.get_short_help_str(200)) for name, each in commands if each])
 
 
 @click.group(cls=_LazyGroup, params=_log_options(), context_settings={"help_option_names": ["-h", "--help"]})

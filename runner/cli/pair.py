@@ -64,7 +64,7 @@ def start(
     ledger: str | None,
     as_json: bool,
 ) -> None:
-    """Write a new pairing-transcript.json, question-ledger.json or assumptions.yml.
+    """Write a new ledger. It is pairing-transcript.json, question-ledger.json or assumptions.yml.
 
     \b
     Example:
@@ -119,7 +119,7 @@ def ask(
 @click.argument("text")
 @_common
 def answer(question: str, text: str, repo: str, ledger: str | None, as_json: bool) -> None:
-    """Answer a question by its id, or an unknown by its number or some of its words.
+    """Answer a question or an unknown. Name a question by its id, and an unknown by its number or some of its words.
 
     \b
     Example:
