@@ -1,55 +1,91 @@
-"""Run the measures, and print each figure beside its target. Exits 1 if one is missed, and 2 if one cannot be taken."""
+"""Run the measures, and print a Markdown table. Exits 1 if a target is missed, and 2 if a measure cannot be taken."""
 
 import argparse
 import os
 import platform
 import re
+import signal
 import sys
 import tempfile
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import memory, step
+from benchmarks import command, container, memory, scale, step, verify
 from benchmarks.support import Bench, Figure, MeasureError
 from runner import RehearseError
 
-MEASURES = {"step": step, "memory": memory}
+MEASURES: dict[str, Callable[[Bench], Iterator[Figure]]] = {
+    "step": step.measure,
+    "start": command.start,
+    "clone": command.clone,
+    "container": container.measure,
+    "narrow": command.narrow,
+    "scale": scale.measure,
+    "memory": memory.measure,
+    "verify": verify.measure,
+}
+DEADLINE = 1200  # seconds for one measure
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(MEASURES)} (default: all)")
-    parser.add_argument("--host", default="local", help="as for `rehearse run` (default: local)")
+    parser.add_argument("--quick", action="store_true", help="check the harness, with small trees and few rounds")
+    parser.add_argument("--host", default="local", help="for all but step and container (default: local)")
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in MEASURES]:
         parser.error(f"there is no measure {unknown[0]!r}; choose from {', '.join(MEASURES)}")
 
-    print(f"{machine()}; host {args.host}")
-    missed = False
+    # pip compiles an ordinary install. An editable one would be compiled again at every start.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    signal.signal(signal.SIGALRM, _overdue)
+    started, loads, code = time.monotonic(), [os.getloadavg()[0]], 0
+    print(f"{machine()}; host {args.host}.{' A quick check: these are not results.' * args.quick}\n")
+    print("| Measure | Figure | Target | Result | Measured |\n|---|--:|--:|---|---|", flush=True)
     for name in args.names or MEASURES:
-        print(f"\n{name}: {MEASURES[name].__doc__}", flush=True)
-        with tempfile.TemporaryDirectory(prefix="benchmark-") as scratch:
-            os.environ["REHEARSE_HOME"] = f"{scratch}/state"
-            try:
-                for figure in MEASURES[name].measure(Bench(args.host, Path(scratch))):
-                    print(row(figure), flush=True)
-                    missed |= figure.missed
-            except (MeasureError, RehearseError) as error:
-                print(f"error: {error}", file=sys.stderr)
-                return 2
-    return int(missed)
+        try:
+            for figure in take(name, args.host, args.quick):
+                print(row(figure), flush=True)
+                code = max(code, int(figure.missed))
+        except (MeasureError, RehearseError) as error:
+            print(f"| `{name}` | | | **not measured** | |", flush=True)
+            print(f"error: {name}: {error}", file=sys.stderr)
+            code = 2
+        loads.append(os.getloadavg()[0])
+    seconds = time.monotonic() - started
+    print(f"\nIt took {seconds:.0f} s. Load average: {loads[0]:.1f} before, {max(loads):.1f} at most between measures.")
+    return code
+
+
+def take(name: str, host: str, quick: bool) -> Iterator[Figure]:
+    # /tmp is often in memory.
+    with tempfile.TemporaryDirectory(prefix="benchmark-", dir="/var/tmp") as scratch:
+        os.environ["REHEARSE_HOME"] = f"{scratch}/state"
+        signal.alarm(DEADLINE)
+        try:
+            yield from MEASURES[name](Bench(host, Path(scratch), quick))
+        finally:
+            signal.alarm(0)
+
+
+def _overdue(number: int, frame: object) -> None:
+    raise MeasureError(f"it did not end within {DEADLINE} seconds")
 
 
 def machine() -> str:
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
-        f"{models[0] if models else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
-        f"load {os.getloadavg()[0]:.1f}; Linux {platform.release()}; Python {platform.python_version()}"
+        f"{models[0] if models else platform.machine()}, {len(os.sched_getaffinity(0))} cores; "
+        f"Linux {platform.release()}; Python {platform.python_version()}"
     )
 
 
 def row(figure: Figure) -> str:
-    verdict = "" if figure.target is None else f"{'MISSES' if figure.missed else 'meets'} {figure.target:g}"
-    return f"  {figure.case:<26}{figure.value:>7.2f} {figure.unit:<4}{verdict:<12}{figure.detail}"
+    value = f"{figure.value:.{0 if figure.unit == 'MB' or figure.value >= 100 else 2}f} {figure.unit}"
+    target = "" if figure.target is None else f"{figure.target:g} {figure.unit}"
+    verdict = "" if figure.target is None else "**missed**" if figure.missed else "met"
+    return f"| {figure.case} | {value} | {target} | {verdict} | {figure.detail} |"
 
 
 if __name__ == "__main__":

@@ -1,42 +1,25 @@
 """The controller's peak resident memory while a command prints 1 GB."""
 
-import multiprocessing
-import re
-import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
-from benchmarks.support import Bench, Figure, MeasureError, make_repo
-from runner import Rehearsal
+from benchmarks.controller import Work, cost
+from benchmarks.repositories import SMALL, repository
+from benchmarks.support import Bench, Figure, duration
 
 TARGET = 150
-SIZE = 10**9
 
-# Each command, and the bytes that it prints.
-COMMANDS = {
-    "no output": ("true", 0),
-    "1 GB of lines": (f"yes 'a line of output' | head -c {SIZE}", SIZE),
-    "1 GB of NULs, no newline": (f"head -c {SIZE} /dev/zero", SIZE),
-}
+
+def lines(size: int) -> Work:
+    return Work(repository(SMALL), f"yes 'a line of output' | head -c {size}", prints=size)
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    repo = make_repo(bench.scratch / "tree", 20)
-    for name, (command, size) in COMMANDS.items():
-        # A peak never falls, so each case needs a new interpreter.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            peak, seconds = pool.submit(_control, repo, bench.host, command, size).result()
-        yield Figure(name, peak / 10**6, "MB", TARGET, f"the step took {seconds:.2f} s")
-
-
-def _control(repo: Path, host: str, command: str, size: int) -> tuple[int, float]:
-    with Rehearsal(repo, read=".", host=host) as rehearsal:
-        started = time.perf_counter()
-        result = rehearsal.bash(command)
-        seconds = time.perf_counter() - started
-    if not result.ok or result.stdout_bytes != size:
-        raise MeasureError(f"`{command}` ended as {result.status} after {result.stdout_bytes} of {size} bytes")
-    # getrusage's peak survives exec, so it could be the parent's.
-    kibibytes = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    return int(kibibytes) * 1024, seconds
+    size = bench.size(10**9, 10**7)
+    cases = {
+        "no output": Work(repository(SMALL)),
+        f"{size // 10**6:,} MB of lines": lines(size),
+        f"{size // 10**6:,} MB of NULs": Work(repository(SMALL), f"head -c {size} /dev/zero", prints=size),
+    }
+    for name, work in cases.items():
+        seconds, peak = cost(bench, work)
+        yield Figure(f"Peak memory, {name}", peak, "MB", TARGET, duration(seconds))

@@ -1,53 +1,105 @@
-"""The cost of a step, against a bare `bash -c` of the same command."""
+"""One step on each kind of host and under each peer, against a bare `bash -c` of the same command."""
 
-import json
-import subprocess
+import contextlib
+import functools
+import itertools
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 
-from benchmarks.support import Bench, Figure, MeasureError, make_repo
+from benchmarks import peers
+from benchmarks.repositories import READ, WRITTEN, git_environment, repository
+from benchmarks.support import Bench, Figure, MeasureError, compare, interleave, make_policy, timed
 from runner import Rehearsal
-from runner.bundle.inputs import shipped_policies
 
 TARGET = 1.5
-TREES = (20, 20_000)
-WARM_UP, PAIRS = 20, 300
+BARE = "bare"
+SLOW = ("mini-swe-agent", "docker-py", "srt")  # one call a turn
 
-# Each command, and the number of files that it changes. The number in it keeps any cache of decisions from helping.
+# Each command, and what it prints. The number keeps any cache of decisions or contents from helping.
 COMMANDS = {
-    "builtin": ("echo {n}", 0),
-    "pipeline": ("cat src/p0/m0.py | grep -c -e VALUE -e {n}", 0),
-    "write": ("echo {n} > src/p0/m1.py", 1),
+    "builtin": ("echo {n}", "{n}\n"),
+    "pipeline": (f"cat {READ} | grep -c -e VALUE -e {{n}}", "1\n"),
+    "write": (f"echo {{n}} > {WRITTEN}", ""),
 }
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    policy = bench.scratch / "policy.json"
-    rules = json.loads(shipped_policies()["python-tests"].read_text())
-    policy.write_text(json.dumps({**rules, "limits": {"steps": len(COMMANDS) * (WARM_UP + PAIRS)}}))
-    for files in TREES:
-        repo = make_repo(bench.scratch / f"tree-{files}", files)
-        with Rehearsal(repo, write="src", policy=policy, host=bench.host) as rehearsal:
-            for name, (command, changes) in COMMANDS.items():
-                pairs = [_pair(rehearsal, repo, command.format(n=n), changes, n) for n in range(WARM_UP + PAIRS)]
-                step, bare = (median(times) * 1000 for times in zip(*pairs[WARM_UP:], strict=True))
-                detail = f"{step:.2f} ms against {bare:.2f} ms"
-                yield Figure(f"{name}, {files:,} files", step / bare, "x", TARGET, detail)
+    peers.require(peers.PYTHON, peers.SRT)
+    files, rounds, burst = bench.size(20_000, 200), bench.size(12, 1), bench.size(20, 3)
+    repo = repository(files)
+    numbers = itertools.count(1000)
+    with contextlib.ExitStack() as stack:
+        # In memory as a host's workspace is, or a write would cost the peers more. srt hides /dev/shm.
+        tree, srt_tree = _checkout(stack, repo, Path("/dev/shm")), _checkout(stack, repo, bench.scratch)
+        rehearsals, others = _contenders(stack, bench, repo, tree)
+        others["srt"] = peers.srt(bench, srt_tree)
+
+        def trial(name: str, template: str, prints: str) -> float:
+            number = next(numbers)
+            command, writes = template.format(n=number), WRITTEN in template
+            if name in rehearsals:
+                started = time.perf_counter()
+                result = rehearsals[name].bash(command)
+                seconds, output = time.perf_counter() - started, result.stdout
+                done = result.ok and [change.path for change in result.changed] == [WRITTEN] * writes
+            else:
+                seconds, output = others[name](command)
+                done = not writes or ((srt_tree if name == "srt" else tree) / WRITTEN).read_text() == f"{number}\n"
+            if not done or output != prints.format(n=number):
+                raise MeasureError(f"`{command}` did not do its work under {name}; it printed {output!r}")
+            return seconds
+
+        names = [*rehearsals, *others]
+        for kind, (template, prints) in COMMANDS.items():
+            trials = {name: functools.partial(trial, name, template, prints) for name in names}
+            times = interleave(trials, rounds, {name: burst for name in names if name not in SLOW})
+            bare = times.pop(BARE)
+            for name, seconds in times.items():
+                yield compare(f"Step, {kind}: {name}", seconds, bare, BARE, TARGET if name in rehearsals else None)
 
 
-def _pair(rehearsal: Rehearsal, repo: Path, command: str, changes: int, turn: int) -> tuple[float, float]:
-    """Seconds for the step and for bare bash. They take turns to go first."""
-    seconds = {}
-    for side in ("step", "bare") if turn % 2 else ("bare", "step"):
-        started = time.perf_counter()
-        if side == "step":
-            result = rehearsal.bash(command)
-        else:
-            # No timeout: with one, subprocess polls and sleeps, which would flatter the step.
-            bare = subprocess.run(["bash", "-c", command], cwd=repo, capture_output=True, check=True)
-        seconds[side] = time.perf_counter() - started
-    if not result.ok or result.stdout != bare.stdout.decode() or len(result.changed) != changes:
-        raise MeasureError(f"`{command}` did not do in the host what it does outside: {result}")
-    return seconds["step"], seconds["bare"]
+def _checkout(stack: contextlib.ExitStack, repo: Path, parent: Path) -> Path:
+    tree = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="benchmark-", dir=parent)))
+    timed("git", "clone", "--quiet", "--shared", repo, tree, env=git_environment())
+    timed("chmod", "-R", "a+rX", tree)  # for the SSH server's user
+    (tree / WRITTEN).chmod(0o666)
+    return tree
+
+
+def _contenders(
+    stack: contextlib.ExitStack, bench: Bench, repo: Path, tree: Path
+) -> tuple[dict[str, Rehearsal], dict[str, peers.Shell]]:
+    from benchmarks.services import DEBIAN, docker_engine, ssh_server
+
+    enter = stack.enter_context
+    client, server = enter(docker_engine()), enter(ssh_server())
+    rehearsal = functools.partial(Rehearsal, repo, write=".", policy=make_policy(bench, 10_000))
+    local = enter(rehearsal(host="local"))
+    rehearsals = {
+        "rehearse, local": local,
+        "rehearse, Docker": enter(rehearsal(host="docker", image=DEBIAN)),
+        "rehearse, SSH": enter(rehearsal(host="ssh://testbed", ssh_config=server.ssh_config)),
+    }
+    env = _environment(local)
+    bash = shutil.which("bash", path=env["PATH"])
+    return rehearsals, {
+        BARE: lambda command: timed(bash, "-c", command, cwd=tree, env=env),
+        "SWE-ReX": enter(peers.driven(bench, "swerex", tree=str(tree), env=env, bash=bash)),
+        "paramiko": enter(peers.exec_command(server, tree)),
+        "docker-py": enter(peers.exec_run(client, DEBIAN, tree)),
+        "mini-swe-agent": enter(peers.driven(bench, "mini", tree=str(tree), image=DEBIAN)),
+    }
+
+
+def _environment(rehearsal: Rehearsal) -> dict[str, str]:
+    """What a step's bash is given: a larger environment, or a longer PATH, would slow the baseline."""
+    result = rehearsal.bash("env")
+    if not result.ok:
+        raise MeasureError(f"cannot read the host's environment: {result.stderr}")
+    # With the run's label, a process outside would count as its residue.
+    entries = result.stdout.replace(rehearsal.id, "x" * len(rehearsal.id)).splitlines()
+    env = dict(entry.split("=", 1) for entry in entries)
+    return {name: value for name, value in env.items() if name not in ("PWD", "SHLVL", "_")}  # bash adds these
