@@ -5,7 +5,7 @@ from typing import Any
 
 from runner.hosts import protections
 from runner.hosts.client import Client
-from runner.hosts.link import Link
+from runner.hosts.link import Link, silence_limit
 from runner.hosts.protocol import PROTECTIONS, Backend, Remnant, Spec
 from runner.model.log import log
 from runner.worker.label import Label
@@ -22,6 +22,7 @@ class Host:
 
     def open(self) -> Client:
         spec = self.spec
+        silence_limit()  # a bad setting is refused before there is a host to remove
         connection = self.backend.create(spec)
         self.link = Link(connection.stream)
         lifetime = max(1, spec.label.expires - time.time())

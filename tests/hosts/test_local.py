@@ -18,6 +18,11 @@ from tests.support import FIX, PROJECT, ROOT, commit, load, make_repo, rehearse,
 WAIVE = ["--waive", "filesystem", "--waive", "network", "--waive", "processes"]
 
 
+def test_a_bad_silence_is_refused_with_no_host_left(project, home):
+    done = rehearse("run", cwd=project, env={"REHEARSE_SILENCE": "soon"})
+    assert (done.returncode, "REHEARSE_SILENCE" in done.stderr, list(home.glob("*/*"))) == (2, True, [])
+
+
 @pytest.fixture
 def blocked(tmp_path):
     """An environment in which bubblewrap is installed but refused, as under Ubuntu's AppArmor."""

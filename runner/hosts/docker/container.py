@@ -15,6 +15,7 @@ from runner.hosts.docker.images import Image
 from runner.model.errors import HostError
 from runner.model.limits import Limits
 from runner.worker.label import Label
+from runner.worker.sandbox import room
 
 PLACES = {"workspace": "/workspace", "home": "/home/rehearse", "tmp": "/tmp"}
 _PERIOD = 100_000  # microseconds. Unlike --cpus, a quota may be more than the engine's machine has.
@@ -65,7 +66,7 @@ def host(engine: Engine, image: Image, label: Label, command: Sequence[str], use
     request = confined(image, label, command, places)
     request["User"] = f"{user.uid}:{user.gid}"
     request["HostConfig"].update(
-        Tmpfs=dict.fromkeys(places, f"rw,exec,nosuid,nodev,size={limits.memory},mode=755,{owner}"),
+        Tmpfs=dict.fromkeys(places, f"rw,exec,nosuid,nodev,size={room(limits.memory)},mode=755,{owner}"),
         ShmSize=limits.memory,
         Memory=limits.memory,
         MemorySwap=limits.memory,  # memory and swap together
