@@ -18,6 +18,7 @@ demo:
 
 test:
 	@scripts/setup test
+	@$(BIN)/python -m compileall -q runner  # or with PYTHONDONTWRITEBYTECODE every command would compile it again
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 check:
