@@ -73,7 +73,9 @@ class Conversation:
     def _take(self, event: Event) -> None:
         match event:
             case Said(text=str(text)) if text.strip():
-                self._said, self.stop = text, stop_in(text) or self.stop
+                # Plain output is cut into messages wherever a read happens to end.
+                earlier = "" if self._adapter.announces else self._said[-20 * _LAST_WORDS :]
+                self._said, self.stop = f"{earlier}\n{text}", stop_in(text) or self.stop
                 if self._room > 0:
                     self._recorder.record("message", role=event.role, text=text)
                     self._room -= len(text) + 1000
