@@ -14,7 +14,7 @@ inputs:
     description: Gates to run, separated by spaces. By default, all that apply.
     default: ""
   allow-network:
-    description: Entries of the runs' policies that a replay may reach, separated by spaces.
+    description: Servers that a replay may reach besides those in the base's policy, separated by spaces.
     default: ""
 runs:
   using: composite

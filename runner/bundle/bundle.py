@@ -15,7 +15,7 @@ from runner.bundle.ledger import LEDGER_NAMES, load_ledger
 from runner.bundle.patches import MAX_PATCH_BYTES, build_patch
 from runner.bundle.repository import Repository, open_repository, resolve
 from runner.bundle.request import Input, Request
-from runner.bundle.selection import Hides, entering, select, some
+from runner.bundle.selection import Hides, entering, select
 from runner.bundle.source import GitSource, Source, read_file
 from runner.bundle.uncommitted import WorkingTree
 from runner.bundle.unmatched import explain_unmatched
@@ -23,6 +23,7 @@ from runner.model.documents import MAX_BYTES, Document
 from runner.model.errors import InputError
 from runner.model.files import EXECUTABLE, REGULAR, File
 from runner.model.log import log
+from runner.model.spelling import some
 
 __all__ = ["Bundle", "Request", "open_bundle"]
 

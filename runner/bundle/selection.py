@@ -1,6 +1,6 @@
 """Choosing the files that enter a host. Only the scope's prefixes are listed, however large the pin is."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from runner.bundle.base import Base, KeptOut
@@ -12,16 +12,9 @@ from runner.bundle.source import SUBMODULE, Entry, Source
 from runner.model.errors import InputError
 from runner.model.files import File
 from runner.model.patterns import Pattern
+from runner.model.spelling import some
 
 Hides = Callable[[str], str | None]  # the policy's rule that denies reading a path
-
-_NAMED = 5
-
-
-def some(paths: Collection[str]) -> str:
-    """A few of `paths`, for a one-line message."""
-    more = f" and {len(paths) - _NAMED:,} more" if len(paths) > _NAMED else ""
-    return ", ".join(sorted(paths)[:_NAMED]) + more
 
 
 def why_kept_out(path: str, scope: Scope, hides: Hides) -> str | None:

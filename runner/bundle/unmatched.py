@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from runner.bundle.base import Base, SortedPaths
 from runner.bundle.ledger import Ledger, Stated
@@ -13,6 +13,7 @@ from runner.bundle.source import DIRECTORY, SUBMODULE, Source
 from runner.model.errors import InputError
 from runner.model.files import SYMLINK
 from runner.model.patterns import Pattern, composed, folded, miscased
+from runner.model.spelling import some
 
 _MAX_EXPLAINED = 20
 _MAX_SIBLINGS = 2000  # a search for a near name is slow
@@ -36,6 +37,7 @@ def explain_unmatched(ledger: Ledger, base: Base, source: Source, repository: Re
         notices.append(f"{item.where}: {pattern.text} {cause}")
     if len(unmatched) > _MAX_EXPLAINED:
         notices.append(f"{len(unmatched) - _MAX_EXPLAINED:,} more stated paths bring in nothing")
+    notices += _shut_out(ledger, base)
     for pattern, path in miscased(ledger.scope.forbidden.patterns, base.seen):
         notices.append(f"forbid's {pattern.text} does not keep out {path}: they differ in letter case")
     if not base.paths and not ledger.scope.write:
@@ -43,6 +45,15 @@ def explain_unmatched(ledger: Ledger, base: Base, source: Source, repository: Re
         hint = "State committed files, by their paths from the repository's root."
         raise InputError(f"no file would enter the host: {cause}", hint=hint)
     return notices
+
+
+def _shut_out(ledger: Ledger, base: Base) -> Iterator[str]:
+    """What one ledger lets in and another does not. Its set-up or its proof may need it."""
+    for document in (source.document for source in ledger.sources) if len(ledger.sources) > 1 else ():
+        stated = (item for item in ledger.stated if item.document is document and item.pattern.literal)
+        narrowed = (item for item in stated if _first_match(item.pattern, base.paths) is None)
+        if texts := {item.pattern.text for item in narrowed if ledger.scope.why_unreadable(item.pattern.text)}:
+            yield f"{document.name} lets in {some(texts)}, but ledgers narrow each other, and the others do not"
 
 
 def spelling_in(source: Source, path: str) -> str | None:

@@ -40,11 +40,13 @@ def apply_command(run: str, repo: str, allowed_signers: Path | None, yes: bool, 
     root = working_tree(Path(repo)) if Path(repo).is_dir() else None
     if root is None:
         raise InputError("it is not in a git working tree", source=repo, hint="Run this in a clone, or give --repo.")
-    directory = store.find(run)
+    directory = store.find(run, root)
     allowed = Document.read(allowed_signers).text.encode() if allowed_signers else None
     verification = verify_own(directory, str(root), allowed)
     if not verification.passed:
-        return refuse(f"Not applied: it is {verification.leaf}, as {verification.why}.")
+        return refuse(
+            f"Not applied: run {directory.path.name} does not verify here ({verification.leaf}): {verification.why}."
+        )
     receipt = read_receipt(directory)
     if receipt.exit_code and not force:
         return refuse(
@@ -71,5 +73,6 @@ def apply_command(run: str, repo: str, allowed_signers: Path | None, yes: bool, 
     else:
         nothing = "The run changed nothing." if application.empty else "The working tree has this change already."
         say("Applied." if application.patch else nothing, colour="green", bold=True)
-        say(f"Commit it with {', '.join(added or [application.packet])}. Its review.md is for the pull request.")
+        say(f"Commit it with its review packet, {', '.join(added or [application.packet])}, which the gate checks.")
+        say("The packet's review.md is a description for the pull request.")
     return Exit.PASSED

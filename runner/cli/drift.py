@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
+from runner.bundle.repository import working_tree
 from runner.cli.host_options import host_options
 from runner.cli.output import json_option, notice, one_line, print_json, say, table
 from runner.gates.drift.ledger import REASONS, find_ledger
@@ -68,7 +69,7 @@ def drift_command(
     if run and head:
         raise InputError("--head and --run both name the candidate", hint="Use one of them.")
     if run:
-        subject = of_run(store.find(run), repo, base, options)
+        subject = of_run(store.find(run, working_tree(Path(repo or "."))), repo, base, options)
     elif base:
         subject = of_change(Change(repo or ".", base, head or "HEAD", options))
     else:

@@ -74,7 +74,7 @@ def gate_command(
     if options.out:
         raise InputError("a gate may make several runs, so it takes no --out", hint="They are in `rehearse list`.")
     index = os.environ.get("GIT_INDEX_FILE") if staged else None  # in a hook, `git commit -a` stages into a copy
-    options = replace(options, servers=servers or None)
+    options = replace(options, servers=servers)
     if hooked:
         hook.leave_own_environment()
         head = head or hook.pushed()
@@ -82,7 +82,7 @@ def gate_command(
         if hooked and (reason := hook.why_not_judged(change)):
             say(f"Not judged: {reason}.", colour="yellow", err=True)
             return Exit.PASSED
-        verdicts = judge(change, only, [store.find(name) for name in runs], replay=replay)
+        verdicts = judge(change, only, [store.find(name, change.repo) for name in runs], replay=replay)
     passed = all(verdict.passed for verdict in verdicts)
     if as_json or form == "json":
         gates = [

@@ -63,3 +63,4 @@ def init_command(
     if not dry_run:
         where = "" if Path.cwd().is_relative_to(proposal.root) else f" --repo {shlex.quote(str(proposal.root))}"
         say(f"Nothing was run. Review the files, then see what would enter a host: rehearse plan{one_line(where)}")
+        say("A merge gate takes its rules from the base branch, so commit them there.")

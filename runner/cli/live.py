@@ -62,7 +62,8 @@ class Live(Observer):
         if line["type"] == "intent":
             self._say(f"[{line['step']}] {one_line(describe_call(line), 300)}", bold=True)
         elif line["type"] == "setup" and line.get("cached"):
-            self._say(f"[setup] from the cache: {one_line(line['command'], 300)}", bold=True)
+            if line["role"] == "draft":
+                self._say(f"[setup] from the cache: {one_line(line['command'], 300)}", bold=True)
         elif line["type"] in ("tool", "setup", "proof"):
             self._show_result(line)
         elif line["type"] == "message":
@@ -77,6 +78,10 @@ class Live(Observer):
         result = line["result"]
         if result["status"] != "ok":
             self._say(f"    {describe_ending(result)}", colour="red")
+        if line.get("name") == "Patch" and "outside the write scope" in (line["decision"]["reason"] or ""):
+            self._say(
+                "    Add such files to the ledger's `write`. A change of your own, such as a test, can be --given."
+            )
         self._show_effects(result)
 
     def _show_effects(self, effects: Line, lead: str = "") -> None:

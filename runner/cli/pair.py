@@ -84,7 +84,7 @@ def start(
     else:
         pairing = form == "pairing"
         value = entries.new_pairing(name, root, host or "local") if pairing else entries.new_assumptions(name, paths)
-        more = {"read": list(read), "forbid": list(forbid), "max_rounds": max_rounds}
+        more = {"read": entries.readable(root, read), "forbid": list(forbid), "max_rounds": max_rounds}
         value.update({key: item for key, item in more.items() if item})
     path = _chosen(root, ledger, form) if ledger or os.path.lexists(root / entries.NAMES[form]) else None
     files.create(path := path or root / entries.NAMES[form], value, force=force)
@@ -153,14 +153,16 @@ def dead_end(reason: str, question: str | None, repo: str, ledger: str | None, a
 
     root = _root(repo)
     with files.editing(target := _chosen(root, ledger)) as file:
-        entry = entries.dead_end(file, reason, question, entries.Failure(**failure))
+        entry = entries.dead_end(file, reason, question, entries.Failure(root, **failure))
     _tell(target, root, f"recorded dead end {entry.get('id', '')}".strip(), entry, as_json)
 
 
 @pair_command.command()
 @click.argument("rationale")
 @_question_option
-@click.option("--path", "paths", multiple=True, metavar="FILE", help="What may change. Default: the question's.")
+@click.option(
+    "--path", "paths", multiple=True, metavar="FILE", help="Default: the question's, and files given to its dead ends."
+)
 @click.option("--command", metavar="COMMAND", help="What must pass. Default: the question's.")
 @_common
 def keep(

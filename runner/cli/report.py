@@ -66,7 +66,8 @@ def report_command(
         summary = {"headline": verdict.headline, "verified": verdict.verified, "leaf": verification.leaf}
         print_json({"run": reading.name, "format": kind, **summary, "path": path, "text": None if path else text})
     elif path:
-        say(one_line(f"{verdict.headline}: run {reading.name}, {verification.leaf}"), err=True)
+        verified = "verified" if verification.passed else "not verified"
+        say(one_line(f"{verdict.headline}: run {reading.name}, {verified} ({verification.leaf})"), err=True)
         say(path)
     else:
         click.echo(text.encode(), nl=False)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import click
@@ -31,20 +31,32 @@ def list_command(limit: int, as_json: bool) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        cells = [[row["id"], row["started"][:19], row["result"], one_line(row["task"] or "", 60)] for row in rows]
-        table(["RUN", "STARTED (UTC)", "RESULT", "TASK"], cells)
+        table(["RUN", "STARTED (UTC)", "RESULT", "REPOSITORY", "TASK"], list(map(_cells, rows)))
     else:
         say("No run is stored yet. `rehearse demo` makes one.")
 
 
+def _cells(row: dict[str, Any]) -> list[str]:
+    kind = "(replay) " if row["mode"] == "replay" else "(check) " if row["aside"] else ""
+    repository = PurePath(row["repository"] or "").name
+    return [
+        row["id"],
+        row["started"][:19],
+        row["result"],
+        one_line(repository, 24),
+        one_line(kind + (row["task"] or ""), 60),
+    ]
+
+
 def _row(entry: Path) -> dict[str, Any]:
     directory = RunDirectory(entry.resolve())
-    row = {"id": entry.name, "directory": str(directory.path), "started": "", "task": None, "exit_code": None}
+    facts = ("task", "exit_code", "repository", "mode")
+    row = {"id": entry.name, "directory": str(directory.path), "aside": store.is_aside(entry), "started": ""}
     try:
         receipt = read_receipt(directory)
     except InputError:
-        return {**row, "result": "unreadable" if directory.has(names.RECEIPT) else "unfinished"}
-    known = {"started": receipt.started, "task": receipt.task, "exit_code": receipt.exit_code}
+        return {**row, **dict.fromkeys(facts), "result": "unreadable" if directory.has(names.RECEIPT) else "unfinished"}
+    known = {name: getattr(receipt, name) for name in ("started", *facts)}
     return {**row, **known, "result": headline(receipt).lower()}
 
 

@@ -2,10 +2,11 @@
 
 import signal
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from runner.cli.output import one_line, say
+from runner.model.spelling import count, some
 from runner.record import directory as names
 from runner.record.directory import RunDirectory
 from runner.record.lines import Line
@@ -52,10 +53,6 @@ def describe_effects(effects: Line) -> Iterator[tuple[str, str]]:
         yield f"stray, not in the patch: {some(effects['strays'])}", "yellow"
 
 
-def some(items: Sequence[str], most: int = 5) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
-
-
 def headline(receipt: Receipt) -> str:
     if receipt.outcomes:
         return ", ".join(_HEADLINES.get(outcome, outcome) for outcome in receipt.outcomes)
@@ -87,7 +84,7 @@ def _rows(receipt: Receipt, directory: RunDirectory) -> Iterator[tuple[str, str]
         yield "agent", f"{agent.name} {agent.version or '(version unknown)'}, model {agent.model or 'unknown'}"
     if receipt.stop:
         yield "stop", receipt.stop
-    statuses = ", ".join(f"{count} {status}" for status, count in receipt.transcript.statuses.items())
+    statuses = ", ".join(f"{number} {status}" for status, number in receipt.transcript.statuses.items())
     yield "steps", statuses or "none"
     yield "patch", some(receipt.patch.files) or "empty"
     for violation in receipt.violations[:10]:
@@ -97,7 +94,7 @@ def _rows(receipt: Receipt, directory: RunDirectory) -> Iterator[tuple[str, str]
     for proof in receipt.proofs:
         yield "proof", f"{'passed' if proof.status == 'ok' else proof.status}: {proof.command}"
         if proof.touched:
-            yield "proof", f"CHECK THIS: the patch changes what it names: {some(proof.touched)}"
+            yield "proof", f"CHECK THIS: the patch changes files that this command names: {some(proof.touched)}"
         if proof.rewritten:
             yield "proof", f"CHECK THIS: it wrote to these, though they ended as they were: {some(proof.rewritten)}"
     if not receipt.proofs:
@@ -110,11 +107,14 @@ def _rows(receipt: Receipt, directory: RunDirectory) -> Iterator[tuple[str, str]
 
 def _residue(receipt: Receipt, report: Any) -> Iterator[str]:
     found = Counter(item["kind"] for item in report["found"])
-    removed = ", ".join(f"{count} {_plural(kind) if count > 1 else kind}" for kind, count in found.items())
+    removed = ", ".join(_counted(number, kind) for kind, number in found.items())
     yield receipt.residue.status + (f"; found inside and removed: {removed}" if removed else "")
     yield from (f"left: {item['kind']} {item['detail']}" for item in report["leftover"][:10])
     yield from report["unknown"]
 
 
-def _plural(kind: str) -> str:
-    return {"process": "processes", "directory": "directories"}.get(kind, f"{kind}s")
+def _counted(number: int, kind: str) -> str:
+    irregular = {"process": "processes", "directory": "directories"}.get(kind)
+    if irregular and number > 1:
+        return f"{number:,} {irregular}"
+    return count(number, "secret-shaped file" if kind == "secret" else kind)

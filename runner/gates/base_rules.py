@@ -3,18 +3,28 @@
 from collections.abc import Iterator
 
 from runner.bundle.ledger import LEDGER_NAMES, Ledger, load_ledger
-from runner.bundle.selection import some
 from runner.bundle.source import GitSource
 from runner.gates import pairing_shared as shared
 from runner.gates.change import Change, Finding, is_record
 from runner.gates.exact import Rehearsed
+from runner.gates.settings import SETTINGS
 from runner.model.documents import Document
+from runner.model.spelling import some
 from runner.record import directory as names
 
 _NAME = LEDGER_NAMES[0]
 
 
 def held_to_the_base(change: Change, run: Rehearsed) -> Iterator[Finding]:
+    yield from (faults := list(_departures(change, run)))
+    if faults and change.settings.ledger == "base":
+        remedy = f"commit this task's {_NAME} and {names.POLICY} on the base first"
+        yield Finding(
+            "note", "remedy", f"{remedy}; or let each change bring its own, with `ledger: change` in {SETTINGS}"
+        )
+
+
+def _departures(change: Change, run: Rehearsed) -> Iterator[Finding]:
     required, name = list(change.settings.prove), f"run {run.receipt.id}"
     if document := _trusted(change, _NAME):
         trusted = load_ledger([document])

@@ -4,12 +4,13 @@ import contextlib
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
 from runner.bundle.git import GitError, git, read_blobs, records
+from runner.bundle.inputs import POLICY_NAME
 from runner.bundle.patches import build_patch, is_safe_path
 from runner.bundle.repository import open_repository
 from runner.gates.settings import APPLIED, CITED, SETTINGS, Settings
@@ -17,6 +18,7 @@ from runner.model.documents import Document
 from runner.model.errors import InputError
 from runner.model.files import EXECUTABLE, REGULAR, SYMLINK, File
 from runner.model.schema import validate
+from runner.policy.load import load_policy
 from runner.record import store
 from runner.record.directory import RunDirectory
 from runner.rehearsal.options import Options
@@ -43,7 +45,7 @@ class Change:
 
     def __init__(self, repo: str, base: str, head: str | None, options: Options, index: str | None = None) -> None:
         """`options` has the reviewer's host, for a gate that must run something. `index` is a hook's index file."""
-        self.options = options
+        self._chosen = options
         self._resources = contextlib.ExitStack()
         self._env = {"GIT_INDEX_FILE": index} if index else {}
         repository, self.base = open_repository(repo, base)
@@ -59,6 +61,14 @@ class Change:
             raise InputError(f"{base} and {head or 'HEAD'} have no common ancestor here", hint=hint) from None
         document = self.trusted(SETTINGS)
         self.settings = validate(Settings, document.parse() or {}, document) if document else Settings()
+
+    @cached_property
+    def options(self) -> Options:
+        """For what a gate runs: the reviewer's host, and the servers that the reviewer or the base's policy names."""
+        document = self.trusted(POLICY_NAME)
+        policy = document and load_policy(document)
+        trusted = (*policy.network_setup, *policy.network_allow) if policy else ()
+        return replace(self._chosen, servers=(*(self._chosen.servers or ()), *trusted))
 
     def __enter__(self) -> Self:
         return self

@@ -1,5 +1,6 @@
 """Whether a change is exactly what its runs made, starting from the merge base."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,7 @@ from functools import cached_property
 from runner.bundle.ledger import LEDGER_NAMES, Ledger, load_ledger
 from runner.bundle.patches import apply_patch
 from runner.gates.change import Change, Finding, is_record
+from runner.gates.settings import APPLIED
 from runner.model.documents import Document
 from runner.model.files import File, sha256
 from runner.model.patterns import PatternSet
@@ -17,6 +19,8 @@ from runner.record.summary import file_of, read_tally
 from runner.review.stored import StoredBundle
 
 _ROLES = {**dict.fromkeys(LEDGER_NAMES, "ledger"), names.POLICY: "policy", names.PROMPT: "prompt"}
+
+_MOST_NAMED = 50
 
 _Tree = Mapping[str, File | None]
 
@@ -55,11 +59,9 @@ def is_exactly(change: Change, runs: Sequence[Rehearsed], exempt: PatternSet) ->
             carried = path in given and path in rehearsed and pinned[path] == merged[path]
             excused = carried or exempt.matches(path) or is_governing(path, pinned[path])
             if pinned[path] != rehearsed.get(path, merged[path]) and not excused:
-                message = (
-                    f"run {run.receipt.id} started from another version of it. Rehearse the change again with "
-                    f"--sha {change.merge_base[:12]}, any work of your own as --given, and remove this run's packet"
+                failures.append(
+                    Finding("failed", "pin", f"run {run.receipt.id} started from another version of it", path)
                 )
-                failures.append(Finding("failed", "pin", message, path))
         for path, file in given.items():
             if not is_record(path) and (path not in rehearsed or rehearsed[path] != file):
                 yield Finding("note", "given", "this is the author's own change, given to the run", path)
@@ -77,6 +79,23 @@ def is_exactly(change: Change, runs: Sequence[Rehearsed], exempt: PatternSet) ->
             what = _how(expected, actual) if path in rehearsed else "it changes, but no rehearsal changed it"
             failures.append(Finding("failed", "exact", what, path, _first_difference(expected, actual)))
     yield from failures or [Finding("passed", "exact", "the change is exactly the rehearsed one")]
+    if failures and (commands := _rehearsing_again(change, runs)):
+        yield Finding("note", "remedy", f"to rehearse the change as it now stands, and commit again: {commands}")
+
+
+def _rehearsing_again(change: Change, runs: Sequence[Rehearsed]) -> str | None:
+    """Bash commands, for the clone's root. What the ledger does not let a draft write goes in as a given change."""
+    scope, base = runs[-1].ledger.scope, change.merge_base[:12]
+    paths = [path for path in change.files if path not in _ROLES and not scope.why_unreadable(path)]
+    if not 0 < len(paths) <= _MOST_NAMED:
+        return None
+    span = f"{base} {change.head[:12]}" if change.head else f"--cached {base}"
+    run = f"rehearse run --sha {base}"
+    for flag, writable in (("--given", False), ("--patch", True)):
+        if named := [path for path in paths if (scope.why_unwritable(path) is None) == writable]:
+            run += f" {flag} <(git --literal-pathspecs diff --binary {span} -- {shlex.join(named)})"
+    packets = shlex.join(f"{APPLIED}/{each.receipt.id}" for each in runs)
+    return f"{run} && git rm -rq --ignore-unmatch {packets} && rehearse apply last"
 
 
 def _seen(change: Change, run: Rehearsed, rehearsed: _Tree) -> tuple[_Tree, _Tree]:

@@ -16,7 +16,7 @@ REVIEW = "review.md"
 
 _OWN = {
     # Hashes cover exact bytes, so git must neither convert these files nor leave any out.
-    ".gitattributes": f"* -text -filter -ident linguist-generated\n{REVIEW} -linguist-generated\n",
+    ".gitattributes": f"* -text -filter -ident linguist-generated\n{REVIEW} -linguist-generated\nblobs/* -diff\n",
     ".gitignore": "!*\n",
 }
 

@@ -59,7 +59,7 @@ def drafted(change: Change) -> Files:
 def within(change: Change, scope: Scope, rule: str, name: str) -> Iterator[Finding]:
     outside = {path: reason for path in drafted(change) if (reason := scope.why_unwritable(path))}
     for path, reason in outside.items():
-        yield Finding("failed", rule, f"by {name} it may not change: it is {reason}", path)
+        yield Finding("failed", rule, f"by {name} it may not change, even as a given change: it is {reason}", path)
     if not outside:
         yield Finding("passed", rule, f"the change stays inside {name}")
 

@@ -38,7 +38,9 @@ def check(change: Change, named: Sequence[RunDirectory], *, replay: bool) -> Ite
     exempt = PatternSet.parse(change.settings.exempt)
     if not directories:
         if not change.all_paths or not all(map(exempt.matches, change.files)):
-            yield Finding("failed", "evidence", "no run comes with this change; `rehearse apply` adds one")
+            yield Finding(
+                "failed", "evidence", "no run comes with this change; `rehearse apply` adds one, to be committed"
+            )
         else:
             yield Finding("passed", "evidence", "only exempt files and the review's own records change")
         return

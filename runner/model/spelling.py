@@ -1,10 +1,16 @@
-"""Words in messages: plurals, and the remedy for a misspelt name."""
+"""Words in messages: plurals, short lists, and the remedy for a misspelt name."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Collection[str], most: int = 5) -> str:
+    """A few of `names`, for a one-line message."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(sorted(names)[:most]) + more
 
 
 def suggest(written: str, known: Iterable[str]) -> str:

@@ -2,13 +2,14 @@
 
 import contextlib
 import itertools
+import json
 import os
 import re
 import shutil
 from pathlib import Path
 
 from runner.model.errors import InputError
-from runner.record.directory import BLOBS, RunDirectory
+from runner.record.directory import BLOBS, TRANSCRIPT, RunDirectory
 
 _ASIDE = ".aside"  # marks a replay or a capture
 _ID = re.compile("[0-9a-f]{12}")
@@ -87,18 +88,31 @@ def runs() -> list[Path]:
     return sorted(started, key=started.__getitem__)
 
 
+def is_aside(entry: Path) -> bool:
+    return (entry / _ASIDE).exists()
+
+
 def _started(entry: Path) -> int:
     return (entry / "policy.json").stat().st_mtime_ns
 
 
-def find(name: str) -> RunDirectory:
-    """A run by its id, a prefix of that, its directory, or `last`."""
+def _is_of(entry: Path, clone: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError, AttributeError), open(entry / TRANSCRIPT, "rb") as handle:
+        return os.path.expanduser(str(json.loads(handle.readline(1 << 24)).get("repository"))) == str(clone)
+    return False
+
+
+def find(name: str, clone: Path | None = None) -> RunDirectory:
+    """A run by its id, a prefix of that, its directory, or `last`, which prefers the runs of `clone`."""
     path = Path(name)
     if name != "last" and (path.is_dir() or (path.name == "receipt.json" and path.is_file())):
         return RunDirectory((path if path.is_dir() else path.parent).absolute())
     stored = runs()
     if name == "last":
-        found = list(itertools.islice((entry for entry in reversed(stored) if not (entry / _ASIDE).exists()), 1))
+        drafts = (entry for entry in reversed(stored) if not is_aside(entry))
+        newest = list(itertools.islice(drafts, 1))
+        own = (entry for entry in itertools.chain(newest, drafts) if _is_of(entry, clone)) if clone else ()
+        found = list(itertools.islice(own, 1)) or newest
     else:
         found = [entry for entry in stored if name and entry.name.startswith(name.lower())]
     if len(found) > 1:

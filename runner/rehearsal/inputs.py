@@ -49,6 +49,7 @@ class Inputs:
         self.notices = [*self.bundle.notices, *self.policy.notices_for(self.base.seen), *self.base.notices]
         self.starts_at_base = True  # False where earlier steps are replayed first
         self._origin = options.origin
+        self.closed: str | None = None  # what to say if a stored policy names servers that the reviewer did not
         if options.servers is not None:
             self._narrow_network({server.lower() for server in options.servers})
 
@@ -56,7 +57,8 @@ class Inputs:
         setup, allow = self.policy.network_setup, self.policy.network_allow
         if closed := [entry for entry in dict.fromkeys((*setup, *allow)) if entry not in servers]:
             flags = " ".join(f"--allow-network {shlex.quote(entry)}" for entry in closed)
-            self.notices.append(f"a stored policy does not open your network. To admit what it names: {flags}")
+            self.closed = f"stored policy does not open your network. To admit what it names: {flags}"
+            self.notices.append(f"a {self.closed}")
         setup, allow = (tuple(entry for entry in entries if entry in servers) for entries in (setup, allow))
         self.policy = replace(self.policy, network_setup=setup, network_allow=allow)
 

@@ -1,9 +1,12 @@
 """The decision on a call, from the policy and the ledger together. It needs no host, so a reviewer can repeat it."""
 
+from dataclasses import replace
+
 from runner.bundle.ledger import Ledger
 from runner.bundle.patches import patch_paths
 from runner.model.errors import InputError
 from runner.model.patterns import workspace_path
+from runner.model.spelling import some
 from runner.policy.judge import Decision, Judge
 from runner.policy.rules import Policy
 from runner.rehearsal.calls import Call
@@ -56,7 +59,10 @@ class Referee:
             return Decision(False, None, f"the patch cannot be judged: {error.message}")
         decisions = [self.edit(path) for path in paths]
         rules = dict.fromkeys(decision.rule for decision in decisions if decision.rule)
-        return next((each for each in decisions if not each.allowed), Decision(True, ", ".join(rules) or None))
+        if not (refused := [path for path, each in zip(paths, decisions, strict=True) if not each.allowed]):
+            return Decision(True, ", ".join(rules) or None)
+        first = self.edit(refused[0])
+        return replace(first, reason=f"{first.reason}; also refused: {some(refused[1:])}") if refused[1:] else first
 
     def _why_unwritable(self, path: str) -> str | None:
         by_product = self.scope.is_scratch(path) and not self.scope.is_withheld(path)

@@ -102,10 +102,16 @@ class Setup:
         execution = self._stage.run_own("setup", command)
         self._stage.record_own("setup", command, result_of(execution))
         if status_of(execution) != "ok":
-            refused = ", ".join(list(self._stage.proxy.refused)[:5]) if self._stage.proxy else ""
-            hint = f"It was refused {refused}; see `network.setup` in the policy." if refused else None
             ending = "timed out" if execution.timed_out else "failed"
-            raise SetupError(f"the set-up command {ending}: {command}", hint=hint or "Correct the ledger's `setup`.")
+            raise SetupError(f"the set-up command {ending}: {command}", hint=self._remedy(execution.exit_code))
+
+    def _remedy(self, exit_code: int | None) -> str:
+        if refused := ", ".join(list(self._stage.proxy.refused)[:5]) if self._stage.proxy else "":
+            remedy = f"A {self._inputs.closed}" if self._inputs.closed else "See `network.setup` in the policy."
+            return f"It was refused {refused}. {remedy}"
+        if exit_code == 127:
+            return "The host lacks that program. Install it earlier in the ledger's `setup`, or use an --image with it."
+        return "Correct the ledger's `setup`, or its `read` if a file is missing: `rehearse plan` lists what enters."
 
     def _keep(self, key: str) -> None:
         self._stage.observer.progress("Caching the set-up")

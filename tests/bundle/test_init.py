@@ -145,6 +145,31 @@ def test_node_runners(tmp_path, scripts, runner):
     assert proposal.ledger.setup == ("npm ci",)
 
 
+@pytest.mark.parametrize(
+    ("lock", "text", "manager", "tool", "install"),
+    [
+        ("pnpm-lock.yaml", "lockfileVersion: '9.0'", "pnpm@10.28.0+sha512.1", "pnpm@10.28.0", "pnpm install --frozen"),
+        ("pnpm-lock.yaml", "lockfileVersion: '6.0'", "pnpm@$(x)", "pnpm@8", "pnpm install --frozen"),
+        ("yarn.lock", "# yarn lockfile v1", None, "yarn@1", "yarn install --frozen"),
+        ("yarn.lock", "\n__metadata:\n", "yarn@3.8.1", "@yarnpkg/cli-dist@3.8.1", "yarn install --immutable"),
+    ],
+)
+def test_set_up_installs_the_package_manager_first(tmp_path, lock, text, manager, tool, install):
+    package = json.dumps({"devDependencies": {"vitest": "3"}, "packageManager": manager})
+    files = {**NODE, "package.json": package, lock: text, "test/sum.test.js": "require('../src/a')"}
+    [setup] = propose(["src/a.js"], str(make_repo(tmp_path / "repo", files))).ledger.setup
+    assert (setup.startswith(f"npm install --global {tool} && "), f" && {install}" in setup) == (True, True)
+
+
+@pytest.mark.parametrize(("requirement", "built"), [("six", False), ("-e .", True)])
+def test_the_readme_enters_only_where_the_project_is_built(tmp_path, requirement, built):
+    files = {"pyproject.toml": "[project]\nreadme = 'README.md'", "README.md": "", "requirements.txt": requirement}
+    proposal = propose(
+        ["a.py"], str(make_repo(tmp_path, {**files, "a.py": "", "test_a.py": "import a\ndef test_a(): pass"}))
+    )
+    assert ("README.md" in proposal.selected) == built
+
+
 def test_another_language_gets_a_ledger_and_a_warning(tmp_path):
     proposal = propose(["main.go"], str(make_repo(tmp_path, {"main.go": "", "go.mod": ""})))
     assert (proposal.selected, proposal.ledger.prove) == (["main.go"], ())

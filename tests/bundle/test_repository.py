@@ -78,7 +78,7 @@ def test_what_is_not_a_commit(repo, revision):
 def test_what_is_not_a_repository(repo, tmp_path, monkeypatch):
     git(tmp_path, "init", "empty")
     causes = {"": "not in a git repository", "gone": "no such directory", "empty": "no commit yet"}
-    for name, cause in {**causes, repo / "src/a.py": "not a directory"}.items():
+    for name, cause in {**causes, repo / "src/a.py": "neither a directory nor a whole tarball"}.items():
         with pytest.raises(InputError, match=cause):
             open_repository(tmp_path / name, "HEAD")
     monkeypatch.setenv("PATH", "")

@@ -77,7 +77,7 @@ def test_a_patch_that_changes_the_proving_test_is_pointed_out(project):
     )
     done, out = run(project, "-c", "sed -i 's/== 5/== -1/' tests/test_calc.py")
     assert load(out)["proofs"][0]["touched"] == ["tests/test_calc.py"]
-    assert "the patch changes what it names: tests/test_calc.py" in done.stdout
+    assert "the patch changes files that this command names: tests/test_calc.py" in done.stdout
 
 
 def test_a_given_test_fails_and_a_patch_proves_it(project, tmp_path):

@@ -90,7 +90,7 @@ def test_a_refused_server_is_named_as_the_remedy(tmp_path):
     with serving() as server:
         fetch = f"no_proxy= NO_PROXY= python -c 'import urllib.request as u; u.urlopen(\"http://{server.authority}\")'"
         done = rehearse("run", "--out", tmp_path / "out", cwd=repository(tmp_path, fetch))
-    assert (done.returncode, f"refused {server.authority}; see `network.setup`" in done.stderr) == (1, True)
+    assert (done.returncode, f"refused {server.authority}. See `network.setup`" in done.stderr) == (1, True)
     assert (server.seen, load(tmp_path / "out")["network"]["refused"]) == ([], [server.authority])
 
 

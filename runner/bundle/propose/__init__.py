@@ -19,6 +19,7 @@ from runner.bundle.repository import working_tree
 from runner.bundle.secret_names import secret_shaped
 from runner.model.documents import Document
 from runner.model.errors import InputError
+from runner.model.spelling import some
 
 LEDGER_NAME = LEDGER_NAMES[0]
 _LANGUAGES = (python, node)
@@ -154,15 +155,11 @@ def _cautions(tree: Tree, ledger: Ledger, suites: Sequence[Suite], needed: set[s
         )
     tests = [test for suite in suites for test in suite.tests]
     if writable := [test for test in tests if not ledger.scope.why_unwritable(test)]:
-        notes.append(f"the draft may change the tests that prove it: {_some(writable)}")
+        notes.append(f"the draft may change the tests that prove it: {some(writable)}")
     if secrets := sorted({path for unit in needed for path in tree.under(unit) if secret_shaped(path)}):
-        notes.append(f"secret-shaped, so kept out unless listed under 'allow_secret_shaped': {_some(secrets)}")
+        notes.append(f"secret-shaped, so kept out unless listed under 'allow_secret_shaped': {some(secrets)}")
     if new := [path for path in selected if path not in tree.committed]:
-        notes.append(f"not committed, so a run needs --uncommitted to see them: {_some(new)}")
+        notes.append(f"not committed, so a run needs --uncommitted to see them: {some(new)}")
     if others := [name for name in LEDGER_NAMES[1:] if name in tree.files]:
-        notes.append(f"{_some(others)} is a ledger too; `rehearse plan` shows which ones a run uses")
+        notes.append(f"{some(others)} is a ledger too; `rehearse plan` shows which ones a run uses")
     return notes
-
-
-def _some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from runner.bundle.propose.node_install import LOCK_FILES, install_command
 from runner.bundle.propose.registries import node_registry
 from runner.bundle.propose.suite import MAX_NAMED_TESTS, Suite, closure, command, named_data, strings, suite_folder
 from runner.bundle.propose.tree import Tree, inside, join, name_of, parent, relative, upwards
@@ -12,12 +13,6 @@ from runner.bundle.propose.tree import Tree, inside, join, name_of, parent, rela
 SUFFIXES = (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts", ".jsx", ".tsx", ".vue", ".svelte")
 MARKERS = ("package.json",)
 
-_INSTALLS = {
-    "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
-    "yarn.lock": "yarn install --frozen-lockfile",
-    "package-lock.json": "npm ci",
-    "npm-shrinkwrap.json": "npm ci",
-}
 _MANIFEST = re.compile(
     r"package\.json|pnpm-workspace\.yaml|[jt]sconfig.*\.json|\.(?:babel|mocha|nyc|c8|tap|swc|eslint|yarn)rc.*"
     r"|(?:jest|vite|vitest|babel|ava|eslint)\.(?:config|setup|workspace)\..*|\.eslintignore"
@@ -50,7 +45,7 @@ class _Project:
         every = [path for path in tree.under(self.folder) if self._is_own_test(path)]
         tests = [test for test in every if any(self._bears_on(test, target) for target in self.targets)] or every
         above = [path for at in upwards(self.folder) for path in tree.beside(at)]
-        manifests = [path for path in above if _MANIFEST.fullmatch(name_of(path)) or name_of(path) in _INSTALLS]
+        manifests = [path for path in above if _MANIFEST.fullmatch(name_of(path)) or name_of(path) in LOCK_FILES]
         suite = Suite("node", "node-tests", tests=tests)
         script = self._test_script()
         suite.runner, takes_files = self._runner(script, tests)
@@ -66,9 +61,10 @@ class _Project:
         start = [*manifests, *map(self._unit, [*self.targets, *run]), *self._named_by_scripts()]
         suite.read = closure(tree, start, self._needs)
         if suite.prove and self._needs_packages(suite):
-            install = next((_INSTALLS[name_of(path)] for path in above if name_of(path) in _INSTALLS), "npm install")
-            suite.install = command(self.folder, install.split())
-            suite.registry = node_registry("".join(tree.text(path) for path in above if name_of(path) in _INSTALLS))
+            lock = next((path for path in above if name_of(path) in LOCK_FILES), "")
+            text, manager = tree.text(lock) if lock else "", str(self._package(parent(lock)).get("packageManager"))
+            suite.install = install_command(self.folder, name_of(lock) or None, text, manager)
+            suite.registry = node_registry(text)
         return suite
 
     def _package(self, folder: str) -> dict[str, Any]:

@@ -57,6 +57,10 @@ class _Project:
             suite.install = command(self.folder, ["pip", "install", *needs.arguments])
             suite.registry = python_registry()
             suite.read |= needs.files
+            # A file of requirements may install the project too.
+            listed = "\n".join(tree.text(path) for unit in needs.files for path in tree.under(unit))
+            if "-e" in needs.arguments or re.search(r"(?m)^\s*(?:-e|--editable|\.|file:)", listed):
+                suite.read |= closure(tree, self._read_by_a_build(), lambda path: ())
         return suite
 
     def _runner(self, tests: list[str]) -> tuple[list[str], list[str]]:
@@ -145,9 +149,11 @@ class _Project:
             yield from named_data(self.tree, path, self.folder)
 
     def _named_by_settings(self) -> Iterator[str]:
-        """Plugins and Django settings, and the files that building the package reads."""
+        """Plugins and Django settings."""
         for name in re.findall(r"""(?:-p["', ]+|DJANGO_SETTINGS_MODULE\s*=\s*["']?)([\w.]+)""", self.settings):
             yield from (self._unit(found) for root in self.roots if (found := self._module(root, name)))
+
+    def _read_by_a_build(self) -> Iterator[str]:
         for line in re.findall(r"^(?:readme|license|long_description).*", self.settings, re.MULTILINE):
             yield from (
                 path for word in re.findall(r"[\w./-]+", line) if (path := join(self.folder, word)) in self.tree.files

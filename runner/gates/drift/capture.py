@@ -9,7 +9,7 @@ from runner.bundle.inputs import POLICY_NAME, find_policy
 from runner.bundle.ledger import LEDGER_NAMES, load_ledger
 from runner.bundle.request import Request
 from runner.bundle.scope import spell
-from runner.bundle.selection import some, why_kept_out
+from runner.bundle.selection import why_kept_out
 from runner.gates.change import RECORDS
 from runner.gates.drift.calls import NoOutputError, call_for, output_of
 from runner.gates.drift.captures import Capture, Row
@@ -21,6 +21,7 @@ from runner.gates.drift.subject import Subject
 from runner.gates.settings import APPLIED, CITED
 from runner.model.documents import Document
 from runner.model.errors import Exit, RehearseError, SetupError
+from runner.model.spelling import some
 from runner.policy.load import load_policy
 from runner.record.redaction import Redactor
 from runner.rehearsal.calls import Call

@@ -1,6 +1,7 @@
 """The entries that `rehearse pair` adds, in each ledger's own form. A function that adds one returns it."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,10 @@ from typing import Any
 from runner.bundle.dialects.pairing import DeadEnd, Keep, PairingTranscript
 from runner.bundle.dialects.questions import QuestionLedger
 from runner.bundle.dialects.rules import RuleError
+from runner.bundle.inputs import at_root
+from runner.bundle.ledger import LEDGER_NAMES, load_ledger
+from runner.bundle.patches import patch_paths
+from runner.gates.change import is_record
 from runner.gates.pair.files import LedgerFile
 from runner.gates.pairing_rules import dead_end_faults, keep_faults, recorded
 from runner.model.errors import InputError
@@ -15,6 +20,7 @@ from runner.model.schema import validate
 from runner.model.spelling import suggest
 from runner.record import store
 from runner.record.redaction import without_home
+from runner.review.stored import StoredBundle
 
 NAMES = {"pairing": "pairing-transcript.json", "questions": "question-ledger.json", "assumptions": "assumptions.yml"}
 
@@ -25,6 +31,7 @@ Entry = dict[str, Any]
 class Failure:
     """How an approach failed: a recorded step, or else the author's word."""
 
+    clone: Path
     run: str | None = None
     step: int | None = None
     command: str | None = None
@@ -37,6 +44,12 @@ def new_pairing(name: str, clone: Path, host: str) -> Entry:
         raise RuleError("two-places", "the rehearsal host must be named, and cannot be the protected clone")
     places = {"protected_clone": without_home(str(clone)), "rehearsal_host": host}
     return {"session_id": name, **places, "questions": [], "dead_ends": [], "keep": None}
+
+
+def readable(clone: Path, more: Sequence[str]) -> list[str]:
+    """Stated reads narrow each other, so one that is stated beside `ledger.yaml` must repeat that ledger's."""
+    document = at_root(clone, LEDGER_NAMES[0]) if more else None
+    return list(dict.fromkeys([*(load_ledger([document]).scope.read if document else ()), *more]))
 
 
 def new_questions(name: str, paths: Sequence[str], forbidden: Sequence[str], rounds: int) -> Entry:
@@ -105,7 +118,7 @@ def dead_end(file: LedgerFile, reason: str, question: str | None, failure: Failu
     typed = {"--command": failure.command, "--exit-code": failure.exit_code, "--touched": failure.touched or None}
     if failure.run:
         _unused(typed, "a dead end that cites a run, whose transcript gives the evidence")
-        evidence = recorded(store.find(failure.run), failure.step)
+        evidence = recorded(store.find(failure.run, failure.clone), failure.step)
     elif failure.step is not None:
         raise InputError("--step needs --run", hint="Name the run, or say --run last.")
     else:
@@ -126,7 +139,7 @@ def dead_end(file: LedgerFile, reason: str, question: str | None, failure: Failu
 
 
 def keep(file: LedgerFile, rationale: str, question: str | None, paths: Sequence[str], command: str | None) -> Entry:
-    """The paths and the command default to the question's."""
+    """The paths and the command default to the question's, with any files that its dead ends were given."""
     model = file.source.model
     if not isinstance(model, PairingTranscript):
         raise InputError("only a pairing transcript has a keep", source=file.source.document.name, hint="Name one.")
@@ -138,7 +151,7 @@ def keep(file: LedgerFile, rationale: str, question: str | None, paths: Sequence
     entry: Entry = {
         "id": "k1",
         "rationale": rationale,
-        "allowed_paths": list(paths) or [asked.names_path],
+        "allowed_paths": list(paths or dict.fromkeys([asked.names_path, *_given(model, name)])),
         "proving_command": command or asked.proving_command,
         "answers_question": name,
     }
@@ -146,6 +159,15 @@ def keep(file: LedgerFile, rationale: str, question: str | None, paths: Sequence
         raise RuleError(fault.rule, fault.message, hint="Ask a question or record a dead end first.")
     file.value["keep"] = entry
     return entry
+
+
+def _given(transcript: PairingTranscript, question: str) -> Iterator[str]:
+    """A failing test comes into the pull request with the fix, and the gate holds both to the keep."""
+    for end in transcript.dead_ends:
+        if end.run and end.closes_question == question:
+            with contextlib.suppress(InputError):  # the run is no longer stored
+                patch = StoredBundle(store.find(end.run)).documents().get("given")
+                yield from (path for path in patch_paths(patch) if not is_record(path)) if patch else ()
 
 
 def _question(transcript: PairingTranscript, name: str | None) -> str:
