@@ -17,7 +17,7 @@ def start(bench: Bench) -> Iterator[Figure]:
     _clone(repository(SMALL), tree)
     srt = peers.srt(bench, tree)
     trials = {"rehearse": lambda: _run(bench, tree), "srt": lambda: srt("true")[0]}
-    times = interleave(trials, bench.size(15, 2))
+    times = interleave(trials, bench.size(31, 2))
     yield compare(f"Whole command, {SMALL} files", times["rehearse"], times["srt"], "`srt -c true`", 0.8)
 
 
@@ -37,7 +37,7 @@ def clone(bench: Bench) -> Iterator[Figure]:
         "disk": lambda: _clone(repo, next(places)),
         "memory": in_memory,
     }
-    times = interleave({name: _after_sync(trial) for name, trial in trials.items()}, bench.size(5, 1))
+    times = interleave({name: _after_sync(trial) for name, trial in trials.items()}, bench.size(9, 1))
     for name, target in (("first time", 2.0), ("again at that pin", 0.5)):
         yield compare(f"Whole command, {files:,} files, {name}", times[name], times["disk"], "`git clone`", target)
     yield compare("`git clone` into memory", times["memory"], times["disk"], "onto disk")

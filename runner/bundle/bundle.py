@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -23,16 +23,20 @@ from runner.model.documents import MAX_BYTES, Document
 from runner.model.errors import InputError
 from runner.model.files import EXECUTABLE, REGULAR, File
 from runner.model.log import log
+from runner.model.meanwhile import Meanwhile
 from runner.model.spelling import some
 
 __all__ = ["Bundle", "Request", "open_bundle"]
 
 
-def open_bundle(request: Request) -> "Bundle":
-    """Pin the repository and read every input. Raise InputError, leaving nothing behind, if one cannot be used."""
+def open_bundle(request: Request, pinned: tuple[Repository, str] | None = None) -> "Bundle":
+    """Pin the repository, unless that is done, and read every input.
+
+    Raise InputError, leaving nothing behind, if one cannot be used.
+    """
     if request.given is not None and request.uncommitted:
         raise InputError("--given and --uncommitted both name the given change", hint="Use one of them.")
-    repository, sha = open_repository(request.repo, request.sha)
+    repository, sha = pinned or open_repository(request.repo, request.sha)
     log("pinned", repository=repository.name, sha=sha)
     try:
         return Bundle(request, repository, sha, GitSource(repository.directory, sha))
@@ -54,7 +58,8 @@ class Bundle:
         self.prompt = next(self._defaults(PROMPT_NAME), None) if request.prompt is None else read_input(request.prompt)
         self._inputs = self._paths_of(*self.ledger_documents, self.policy, self.prompt)
         self.ledger = load_ledger(self.ledger_documents, request.read, request.write, protected=self._inputs)
-        self.notices = list(self.ledger.notices)
+        self._notices = list(self.ledger.notices)
+        self._left_behind: Meanwhile[list[str]] | None = None
 
         self._listed = source.entries(self.ledger.scope.prefixes())
         self._given: Given | None = None
@@ -64,13 +69,17 @@ class Bundle:
             self._given = from_patch(patch, source)
             self._inputs |= self._paths_of(patch)
             if not self._given.changes:
-                self.notices.append(f"{patch.name} changes nothing")
+                self._notices.append(f"{patch.name} changes nothing")
         self._at_head = request.sha == "HEAD" or resolve(repository.directory, "HEAD") == sha
         if request.uncommitted:
             self._given = self._take_uncommitted()
         elif self.root and self._at_head:
-            self._note_left_behind(WorkingTree(self.root))
+            self._left_behind = Meanwhile(partial(self._note_left_behind, WorkingTree(self.root)))
         self._narrow_given(lambda path: None)
+
+    @property
+    def notices(self) -> list[str]:
+        return self._notices + (self._left_behind.result() if self._left_behind else [])
 
     def select(self, hides: Hides) -> Base:
         """The files that enter. `given` loses the changes that `hides` keeps out, so store it after this call."""
@@ -103,6 +112,8 @@ class Bundle:
         return environment.describe(self._source, known, lambda path: not self.ledger.scope.is_withheld(path))
 
     def close(self) -> None:
+        if self._left_behind:
+            self._left_behind.wait()
         self._repository.close()
 
     def __enter__(self) -> Self:
@@ -159,13 +170,13 @@ class Bundle:
         tree = WorkingTree(self.root)
         paths = self._uncommitted(tree)
         if filtered := tree.filtered(paths):  # what lies there may be the plain text of an encrypted file
-            self.notices.append(f"git filters are never run, so these stay as pinned: {some(filtered)}")
+            self._notices.append(f"git filters are never run, so these stay as pinned: {some(filtered)}")
         given = from_working_tree(tree, (path for path in paths if path not in filtered), self._source, self._listed)
         if not given.changes and not filtered:
-            self.notices.append("--uncommitted found no change to a file that enters")
+            self._notices.append("--uncommitted found no change to a file that enters")
         return given
 
-    def _note_left_behind(self, tree: WorkingTree) -> None:
+    def _note_left_behind(self, tree: WorkingTree) -> list[str]:
         try:
             paths = set(self._uncommitted(tree)) - self._inputs
             paths -= {path for path in paths - self._listed.keys() if self.ledger.scope.is_scratch(path)}
@@ -175,8 +186,8 @@ class Bundle:
             on_disk = tree.files(given, {path: file for path, file in given.items() if file})
         except InputError as error:
             reason = error.reason if isinstance(error, GitError) else error.message
-            self.notices.append(f"could not look for uncommitted changes: {reason}")
-            return
+            return [f"could not look for uncommitted changes: {reason}"]
         if left := paths - {path for path, file in given.items() if on_disk[path] == file}:
             remedy = "Commit them, or add them to --given." if self._given else "Pass --uncommitted to take them along."
-            self.notices.append(f"uncommitted changes are left behind: {some(left)}. {remedy}")
+            return [f"uncommitted changes are left behind: {some(left)}. {remedy}"]
+        return []

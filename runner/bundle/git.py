@@ -1,5 +1,7 @@
 """Running git so that it only reads: no hook, monitor, replacement or inherited variable has a say."""
 
+import contextlib
+import fcntl
 import io
 import os
 import select
@@ -153,6 +155,8 @@ def _too_slow(repo: str | Path) -> InputError:
 class _BoundedPipe(io.RawIOBase):
     def __init__(self, repo: str | Path, descriptor: int) -> None:
         self._repo, self._descriptor = repo, descriptor
+        with contextlib.suppress(AttributeError, OSError):  # on Linux, git may then run well ahead of its reader
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, CHUNK)
         self._poll = select.poll()
         self._poll.register(descriptor, select.POLLIN)
 

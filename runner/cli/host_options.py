@@ -58,7 +58,7 @@ def starting_early(command: Callable[..., R]) -> Callable[..., R]:
             return command(*args, options=options, **values)
         from runner.rehearsal.early import EarlyHost
 
-        with contextlib.closing(EarlyHost(options.request.repo, options.out)) as early:
+        with contextlib.closing(EarlyHost(options.request, options.out)) as early:
             return command(*args, options=replace(options, early=early), **values)
 
     return with_early_host

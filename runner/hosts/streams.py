@@ -46,6 +46,8 @@ class ProcessStream(SocketStream):
     def __init__(self, command: Sequence[str]) -> None:
         self._said = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the stream)
         ours, theirs = socket.socketpair()
+        with contextlib.suppress(OSError):  # room for whole frames, so that git reads on while the host writes files
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4 << 20)
         with theirs:
             try:
                 fd = theirs.fileno()

@@ -1,10 +1,9 @@
-"""Whether JSON or YAML text is within the limits, found out before any of it is built."""
+"""The limits on JSON and YAML text, checked before any of it is built, and the faults that both can have."""
 
 import itertools
 import re
-from collections.abc import Iterable
 
-import yaml
+from runner.model.errors import InputError
 
 MAX_BYTES = 16 << 20
 MAX_DEPTH = 64
@@ -23,25 +22,20 @@ def json_fits(text: str) -> bool:
     return next((depth for depth in depths if not 0 <= depth <= MAX_DEPTH), 0) <= MAX_DEPTH
 
 
-def yaml_excess(events: Iterable[yaml.Event]) -> int | None:
-    """The line at which it goes over a limit, if it does. An alias counts as all that it stands for."""
-    nodes = characters = 0
-    anchored: dict[str | None, tuple[int, int]] = {}
-    opened: list[tuple[str | None, int, int]] = []
-    for event in events:
-        if isinstance(event, yaml.ScalarEvent):
-            anchored[event.anchor] = 1, len(event.value)
-            nodes, characters = nodes + 1, characters + len(event.value)
-        elif isinstance(event, yaml.AliasEvent):
-            more_nodes, more_characters = anchored.get(event.anchor, (1, 0))
-            nodes, characters = nodes + more_nodes, characters + more_characters
-        elif isinstance(event, yaml.CollectionStartEvent):
-            anchored[event.anchor] = MAX_NODES, 0  # what holds itself has no end
-            opened.append((event.anchor, nodes, characters))
-            nodes += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, nodes_before, characters_before = opened.pop()
-            anchored[anchor] = nodes - nodes_before, characters - characters_before
-        if len(opened) > MAX_DEPTH or nodes > MAX_NODES or characters > MAX_BYTES:
-            return event.start_mark.line + 1 if event.start_mark else 1
+def repeated(name: str, key: str, line: int | None) -> InputError:
+    return InputError(f"the key {key[:200]!r} is given twice", source=name, line=line, hint="Merge the two.")
+
+
+def too_complex(name: str, line: int | None) -> InputError:
+    hint = f"Keep it within {MAX_DEPTH} levels, {MAX_NODES:,} keys and values, and {MAX_BYTES >> 20} MiB."
+    return InputError("it is too large or too deeply nested", source=name, line=line, hint=hint)
+
+
+def pasted(text: str, line: int) -> str | None:
+    """The remedy, if a syntax error at `line` comes from what a chat or a web page adds to copied text."""
+    near = "\n".join(text.split("\n", line)[max(0, line - 2) : line])
+    if "```" in near:
+        return "Remove the Markdown fence (```) from around it."
+    if "\xa0" in near:
+        return "There is a no-break space (U+00A0) on this line or the one before. Type a plain space in its place."
     return None

@@ -10,9 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from runner.model.bounds import MAX_BYTES, MAX_DEPTH, MAX_NODES, json_fits, yaml_excess
+from runner.model.bounds import MAX_BYTES, MAX_NODES, json_fits, pasted, repeated, too_complex
 from runner.model.errors import InputError
 from runner.model.files import sha256
 
@@ -26,7 +24,6 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_NULLS = ("", "~", "null", "Null", "NULL")
 _LONGEST_MESSAGE = 1000
 
 
@@ -123,19 +120,19 @@ class Document:
             found: dict[str, Any] = {}
             for key, value in pairs:
                 if key in found:
-                    raise self._repeated(key, line or self._line_of_repeat())
+                    raise repeated(self.name, key, line or self._line_of_repeat())
                 found[key] = value
             return found
 
         if not json_fits(text):
-            raise self._too_complex(line)
+            raise too_complex(self.name, line)
         try:
             return json.loads(text, object_pairs_hook=unique, parse_float=str, parse_constant=str)
         except json.JSONDecodeError as error:
             hint = "JSON needs double quotes, and allows neither comments nor a trailing comma."
             hint += " Each line must hold one whole value." * bool(line)
             message = f"invalid JSON at column {error.colno}: {error.msg}" if text.strip() else "it is empty"
-            hint = _pasted(text, error.lineno) or hint if text.strip() else "Check that it was saved."
+            hint = pasted(text, error.lineno) or hint if text.strip() else "Check that it was saved."
             raise InputError(message, source=self.name, line=line or error.lineno, hint=hint) from None
         except ValueError:
             raise InputError("a number has too many digits", source=self.name, line=line, hint="Quote it.") from None
@@ -148,66 +145,6 @@ class Document:
         return None
 
     def _parse_yaml(self, text: str) -> tuple[Any, dict[tuple[str | int, ...], int]]:
-        try:
-            loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-            if line := yaml_excess(yaml.parse(text, loader)):  # libyaml's composer recurses without a bound
-                raise self._too_complex(line)
-            root = yaml.compose(text, loader)
-        except yaml.YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            line = mark.line + 1 if mark else None
-            problem = getattr(error, "problem", None) or str(error).split("\n")[0]
-            hint = _pasted(text, line or 1) or "Indent with spaces, and quote a value that starts with * or holds ': '."
-            if problem == "exceeded maximum nesting depth":  # newer libyaml looks ahead, with a bound of its own
-                raise self._too_complex(line) from None
-            if problem == "but found another document":
-                problem, hint = "a second document starts here", "Remove the `---`, or split the file."
-            raise InputError(f"invalid YAML: {problem}", source=self.name, line=line, hint=hint) from None
-        lines: dict[tuple[str | int, ...], int] = {}
-        return (self._build(root, (), lines) if root else None), lines
+        from runner.model.yaml_reader import YamlReader  # PyYAML is slow to import
 
-    def _build(self, node: yaml.Node, at: tuple[str | int, ...], lines: dict[tuple[str | int, ...], int]) -> Any:
-        line = lines.setdefault(at, node.start_mark.line + 1)
-        if len(at) > MAX_DEPTH:  # through aliases
-            raise self._too_complex(line)
-        if isinstance(node, yaml.ScalarNode):
-            return None if not node.style and node.value in _NULLS else node.value
-        if isinstance(node, yaml.SequenceNode):
-            return [self._build(item, (*at, index), lines) for index, item in enumerate(node.value)]
-        found: dict[str, Any] = {}
-        for key, value in node.value:
-            line = key.start_mark.line + 1
-            if not isinstance(key, yaml.ScalarNode):
-                raise InputError("a key must be plain text", source=self.name, line=line, hint="Quote it.")
-            if key.value in found:
-                raise self._repeated(key.value, line)
-            lines[(*at, key.value)] = line
-            found[key.value] = self._build(value, (*at, key.value), lines)
-        return self._merged(found, lines[(*at, "<<")]) if "<<" in found else found
-
-    def _merged(self, own: dict[str, Any], line: int) -> dict[str, Any]:
-        """YAML's `<<: *anchor`. The mapping's own keys win, and then the earliest anchor's."""
-        others = own.pop("<<")
-        for other in others if isinstance(others, list) else [others]:
-            if not isinstance(other, dict):
-                raise InputError("only a mapping can be merged", source=self.name, line=line, hint="Write <<: *NAME.")
-            for key, value in other.items():
-                own.setdefault(key, value)
-        return own
-
-    def _repeated(self, key: str, line: int | None) -> InputError:
-        return InputError(f"the key {key[:200]!r} is given twice", source=self.name, line=line, hint="Merge the two.")
-
-    def _too_complex(self, line: int | None) -> InputError:
-        hint = f"Keep it within {MAX_DEPTH} levels, {MAX_NODES:,} keys and values, and {MAX_BYTES >> 20} MiB."
-        return InputError("it is too large or too deeply nested", source=self.name, line=line, hint=hint)
-
-
-def _pasted(text: str, line: int) -> str | None:
-    """The remedy, if a syntax error at `line` comes from what a chat or a web page adds to copied text."""
-    near = "\n".join(text.split("\n", line)[max(0, line - 2) : line])
-    if "```" in near:
-        return "Remove the Markdown fence (```) from around it."
-    if "\xa0" in near:
-        return "There is a no-break space (U+00A0) on this line or the one before. Type a plain space in its place."
-    return None
+        return YamlReader(self.name).read(text)

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from runner.model.limits import Limits
 from runner.model.patterns import Pattern, miscased
@@ -58,7 +59,11 @@ class CommandRule:
 
     def matches(self, line: str) -> bool:
         """Whether it matches whatever the unknown parts turn out to be."""
-        return any(_fits(pieces, line) for pieces in self.forms)
+        return line.startswith(self._openings) and any(_fits(pieces, line) for pieces in self.forms)
+
+    @cached_property
+    def _openings(self) -> tuple[str, ...]:
+        return tuple(pieces[0] for pieces in self.forms)
 
     def could_match(self, line: str) -> bool:
         """Whether the words before the first unknown part leave a match possible."""

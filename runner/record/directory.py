@@ -69,8 +69,10 @@ class RunDirectory:
         digest = sha256(data)
         target = f"{self.path}/{BLOBS}/{digest}"
         try:
-            with open(target, "xb") as handle:
-                handle.write(data)
+            with open(target, "xb", buffering=0) as handle:
+                rest = memoryview(data)
+                while rest:
+                    rest = rest[handle.write(rest) :]
         except FileExistsError:
             pass
         except OSError as error:

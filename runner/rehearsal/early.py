@@ -9,28 +9,40 @@ import os
 import threading
 from pathlib import Path
 
-from runner.bundle.repository import local_repository
+from runner.bundle.repository import Repository, local_repository, resolve
+from runner.bundle.request import Request
 from runner.hosts.client import Client
 from runner.hosts.host import Host
 from runner.hosts.local import LocalBackend
 from runner.hosts.protocol import Backend, Spec
 from runner.model.errors import RehearseError
 from runner.model.limits import Limits
+from runner.model.meanwhile import Meanwhile
 from runner.record import store
 from runner.residue.leases import Lease
 from runner.worker.toolchain import SYSTEM, is_under
 
 
 class EarlyHost:
-    def __init__(self, repo: str | Path, out: Path | None) -> None:
+    def __init__(self, request: Request, out: Path | None) -> None:
         self.id = store.new_id()
         self._directory = Path(os.path.realpath(out)) if out else store.home() / "runs" / self.id
         self._lease = Lease(self.id, self._directory)
         self._own_lease: Lease | None = self._lease
         self._host: Host | None = None
         self._client: Client | None = None
-        self._thread = threading.Thread(target=self._start, args=[str(repo)], daemon=True)
+        self._request = request
+        self._repository = Meanwhile(lambda: local_repository(str(request.repo)))
+        self._head = Meanwhile(lambda: resolve(self._repository.result().directory, "HEAD"))
+        self._thread = threading.Thread(target=self._start, daemon=True)
         self._thread.start()
+
+    def pin(self, request: Request) -> tuple[Repository, str] | None:
+        """What `open_repository` would give, for the usual request: a local clone's HEAD."""
+        with contextlib.suppress(RehearseError):  # the run will meet the same error, and report it
+            if (request.repo, request.sha) == (self._request.repo, "HEAD") and (sha := self._head.result()):
+                return self._repository.result(), sha
+        return None
 
     def take_lease(self) -> Lease:
         """The caller closes it, after `close`."""
@@ -57,9 +69,9 @@ class EarlyHost:
             self._own_lease.close()
             self._own_lease = None
 
-    def _start(self, repo: str) -> None:
+    def _start(self) -> None:
         with contextlib.suppress(RehearseError):  # the run will meet the same error, and report it
-            backend, repository = LocalBackend(), local_repository(repo)
+            backend, repository = LocalBackend(), self._repository.result()
             backend.connect()
             spec = Spec(
                 label=self._lease.take("draft", Limits().lifetime, backend.address),

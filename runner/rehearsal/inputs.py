@@ -32,7 +32,7 @@ class Inputs:
             raise InputError(f"the timeout cannot be {options.timeout:g}", hint="Give a number of seconds above 0.")
         if options.out:
             store.check_unused(options.out)
-        self.bundle = open_bundle(options.request)
+        self.bundle = open_bundle(options.request, options.early.pin(options.request) if options.early else None)
         try:
             self.ledger = self.bundle.ledger
             self.policy = load_policy(self.bundle.policy)
@@ -65,7 +65,8 @@ class Inputs:
     @property
     def packages(self) -> dict[str, str]:
         """The Python packages and modules that the base may provide, each with the directory that it is in."""
-        found = (_PACKAGE.fullmatch(path) for path in self.base.paths if path.count("/") < 3)
+        likely = (path for path in self.base.paths if path.endswith("/__init__.py") or path.count("/") < 2)
+        found = map(_PACKAGE.fullmatch, likely)
         return {each[2]: each[1] or "" for each in found if each and each[2] not in _NOT_THE_PROJECT}
 
     def store(self, directory: RunDirectory, prompt: bytes) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The decision on a call, from the policy and the ledger together. It needs no host, so a reviewer can repeat it."""
 
+import functools
 from dataclasses import replace
 
 from runner.bundle.ledger import Ledger
@@ -15,7 +16,9 @@ from runner.rehearsal.calls import Call
 class Referee:
     def __init__(self, policy: Policy, ledger: Ledger) -> None:
         self.policy, self.scope = policy, ledger.scope
-        self._judge = Judge(policy, env_names=ledger.env, why_unwritable=self._why_unwritable)
+        remembered = functools.lru_cache(1024)  # a draft comes back to the same few files
+        self.why_unchangeable = remembered(self._why_unchangeable)
+        self._judge = Judge(policy, env_names=ledger.env, why_unwritable=remembered(self._why_unwritable))
 
     def decide(self, call: Call, step: int) -> Decision:
         if step > self.policy.limits.steps:
@@ -44,7 +47,7 @@ class Referee:
     def may_find(self, path: str) -> bool:
         return self.policy.may_read(path) and not self.scope.is_withheld(path)
 
-    def why_unchangeable(self, path: str) -> str | None:
+    def _why_unchangeable(self, path: str) -> str | None:
         """Why a change that a command made to `path` cannot stand."""
         if reason := self.scope.why_unwritable(path):
             return reason

@@ -105,16 +105,28 @@ def read(path: str, offset: int, length: int) -> tuple[int, int, bytes] | None:
         return None
 
 
-def write(path: str, mode: int, data: bytes, append: bool = False, within: int | None = None) -> None:
-    """Write where nothing is, or add to what was just written."""
+def write(
+    path: str,
+    mode: int,
+    data: bytes,
+    append: bool = False,
+    within: int | None = None,
+    times: tuple[float, float] | None = None,
+) -> os.stat_result | None:
+    """Write where nothing is, or add to what was just written. With `times`, set them and return the status."""
     if mode == SYMLINK:
         os.symlink(data, os.fsencode(path), dir_fd=within)
-        return
+        if times:
+            os.utime(path, times, dir_fd=within, follow_symlinks=False)
+        return os.lstat(path, dir_fd=within) if times else None
     flags = os.O_WRONLY | os.O_NOFOLLOW | (os.O_APPEND if append else os.O_CREAT | os.O_EXCL)
     fd = os.open(path, flags, mode & 0o777, dir_fd=within)
     try:
         while data:
             data = data[os.write(fd, data) :]
+        if times:
+            os.utime(fd, times)
+        return os.fstat(fd) if times else None
     finally:
         os.close(fd)
 

@@ -51,10 +51,8 @@ class Workspace:
                     if within >= 0:
                         os.close(within)
                     directory, within = parent, opened
-                tree.write(name, mode, data, append=offset > 0, within=within)
-                if offset + len(data) == size:
-                    os.utime(name, times, dir_fd=within, follow_symlinks=False)
-                    status = os.lstat(name, dir_fd=within)
+                status = tree.write(name, mode, data, append=offset > 0, within=within, times=times)
+                if status and offset + len(data) == size:
                     self._known[path] = signature(status)
                     self._git.add(path, mode, status, None if offset else data)
         finally:

@@ -1,27 +1,26 @@
 """The four forms of a ledger. A file's keys, not its name, say which one it is."""
 
+import importlib
 from dataclasses import dataclass
 from typing import Any
 
-from runner.bundle.dialects.assumptions import Assumptions
-from runner.bundle.dialects.native import Common, NativeLedger
-from runner.bundle.dialects.pairing import PairingTranscript
-from runner.bundle.dialects.questions import QuestionLedger
+from runner.bundle.dialects.native import Common
 from runner.model.documents import Document
 from runner.model.schema import validate
 
-DIALECTS: dict[str, type[Common]] = {
-    "native": NativeLedger,
-    "questions": QuestionLedger,
-    "assumptions": Assumptions,
-    "pairing": PairingTranscript,
+# A module of this package, and its model. Each is loaded when it is first met.
+_MODELS = {
+    "native": "NativeLedger",
+    "questions": "QuestionLedger",
+    "assumptions": "Assumptions",
+    "pairing": "PairingTranscript",
 }
 
 
 @dataclass(frozen=True)
 class Source:
     document: Document
-    dialect: str  # a key of DIALECTS
+    dialect: str  # a key of _MODELS
     model: Common
 
 
@@ -31,7 +30,8 @@ def parse_source(document: Document) -> Source:
         found = "the ledger is empty" if value is None else "a ledger is a mapping of keys to values"
         raise document.error((), found, "Start with a line such as 'write: [src/client.py]', or run `rehearse init`.")
     dialect = _recognise(value)
-    return Source(document, dialect, validate(DIALECTS[dialect], value, document))
+    model: type[Common] = getattr(importlib.import_module(f"{__name__}.{dialect}"), _MODELS[dialect])
+    return Source(document, dialect, validate(model, value, document))
 
 
 def _recognise(value: dict[str, Any]) -> str:
