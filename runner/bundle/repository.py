@@ -131,22 +131,25 @@ def _unusable(location: str, error: GitError) -> InputError:
 def _unknown_revision(repository: Repository, revision: str) -> InputError:
     directory, message = repository.directory, f"there is no commit {revision!r}"
     command = f"git -C {shlex.quote(repository.name)}"
-    hint = f"Check the spelling, or fetch it: {command} fetch --all --tags"
+    remotes = os.fsdecode(git(directory, "remote")).split()
+    remote = remotes[0] if remotes and "origin" not in remotes else "origin"
+    remote = next((each for each in remotes if revision.startswith(f"{each}/")), remote)
+    # A clone made with --depth or --single-branch fetches only its own branch, unless it is told otherwise.
+    everything = shlex.join(["--tags", remote, f"+refs/heads/*:refs/remotes/{remote}/*"])
+    hint = f"Check the spelling, or fetch it: {command} fetch {everything}" if remotes else "Check the spelling."
     abbreviated = re.fullmatch("[0-9a-fA-F]{4,39}", revision)
     if revision == "HEAD":
         message, hint = "HEAD has no commit yet", "Commit first, or name a branch with --sha."
     elif abbreviated and len(git(directory, "rev-parse", f"--disambiguate={revision}").split()) > 1:
         message, hint = f"{revision!r} starts more than one object's name", "Give more digits of the SHA."
+    elif resolve(directory, f"{remote}/{revision}"):
+        hint = f"Did you mean '{remote}/{revision}'?"
     elif git(directory, "rev-parse", "--is-shallow-repository").strip() == b"true":
-        remotes = os.fsdecode(git(directory, "remote")).split()
-        remote = shlex.quote(remotes[0] if remotes and "origin" not in remotes else "origin")
         if re.fullmatch("[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", revision):
-            fetch = f"--depth=1 {remote} {revision}"
+            fetch = f"--depth=1 {shlex.quote(remote)} {revision}"
         else:
-            fetch = f"--unshallow --tags {remote}"
+            fetch = f"--unshallow {everything}"
         message, hint = f"this shallow clone has no commit {revision!r}", f"Fetch it: {command} fetch {fetch}"
-    elif not revision.startswith("origin/") and resolve(directory, f"origin/{revision}"):
-        hint = f"Did you mean 'origin/{revision}'?"
     return InputError(message, source=repository.name, hint=hint)
 
 

@@ -1,5 +1,6 @@
 """`rehearse gate`."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING
 import click
 
 from runner.cli.host_options import host_options, servers_option
-from runner.cli.output import json_option, one_line, print_json, safe, say
+from runner.cli.output import json_option, notice, one_line, print_json, safe, say
 from runner.model.errors import Exit, InputError
+from runner.model.spelling import some
 from runner.rehearsal.options import Options
 
 if TYPE_CHECKING:
@@ -83,6 +85,8 @@ def gate_command(
             say(f"Not judged: {reason}.", colour="yellow", err=True)
             return Exit.PASSED
         verdicts = judge(change, only, [store.find(name, change.repo) for name in runs], replay=replay)
+        if not (head or staged or hooked) and (paths := _uncommitted(change.repo)):
+            notice(f"this judges HEAD, without what is uncommitted in {some(paths)}")
     passed = all(verdict.passed for verdict in verdicts)
     if as_json or form == "json":
         gates = [
@@ -130,6 +134,16 @@ def _print_text(verdicts: "list[Verdict]", annotate: bool) -> None:
             say(f"  {finding.status:<8}{text}", colour={"failed": "red", "note": "yellow"}.get(finding.status))
             if annotate and finding.status != "passed":
                 say(_annotation(verdict.gate, finding))
+
+
+def _uncommitted(repo: Path) -> set[str]:
+    from runner.bundle.uncommitted import WorkingTree
+
+    tree = WorkingTree(repo)
+    with contextlib.suppress(InputError):  # a bare repository has no working tree
+        paths = set(tree.changed([""], {}))
+        return paths - tree.filtered(paths)
+    return set()
 
 
 def _annotation(gate: str, finding: "Finding") -> str:

@@ -80,7 +80,9 @@ def is_exactly(change: Change, runs: Sequence[Rehearsed], exempt: PatternSet) ->
             failures.append(Finding("failed", "exact", what, path, _first_difference(expected, actual)))
     yield from failures or [Finding("passed", "exact", "the change is exactly the rehearsed one")]
     if failures and (commands := _rehearsing_again(change, runs)):
-        yield Finding("note", "remedy", f"to rehearse the change as it now stands, and commit again: {commands}")
+        yield Finding(
+            "note", "remedy", f"to rehearse the change as it now stands, run this in bash, then commit: {commands}"
+        )
 
 
 def _rehearsing_again(change: Change, runs: Sequence[Rehearsed]) -> str | None:

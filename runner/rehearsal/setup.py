@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shlex
 import threading
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import runner.worker
-from runner.hosts.client import Refused
+from runner.hosts.client import Execution, Refused
 from runner.model.errors import HostError, SetupError
 from runner.model.files import sha256
 from runner.model.version import __version__
@@ -20,6 +21,9 @@ from runner.residue.cache import SetupCache, size_cap
 
 if TYPE_CHECKING:
     from runner.rehearsal.stage import Stage
+
+_NO_DNS = re.compile("EAI_AGAIN|getaddrinfo|failure in name resolution|Could not resolve host")
+_ON_THE_BASE = "A gate goes by the base branch's ledger, so commit the change there."
 
 _under_way: dict[str, threading.Event] = {}  # the set-ups that threads of this process are about to cache, by key
 
@@ -103,15 +107,20 @@ class Setup:
         self._stage.record_own("setup", command, result_of(execution))
         if status_of(execution) != "ok":
             ending = "timed out" if execution.timed_out else "failed"
-            raise SetupError(f"the set-up command {ending}: {command}", hint=self._remedy(execution.exit_code))
+            raise SetupError(f"the set-up command {ending}: {command}", hint=self._remedy(execution))
 
-    def _remedy(self, exit_code: int | None) -> str:
+    def _remedy(self, execution: Execution) -> str:
         if refused := ", ".join(list(self._stage.proxy.refused)[:5]) if self._stage.proxy else "":
             remedy = f"A {self._inputs.closed}" if self._inputs.closed else "See `network.setup` in the policy."
             return f"It was refused {refused}. {remedy}"
-        if exit_code == 127:
+        if _NO_DNS.search(execution.stdout + execution.stderr):
+            return (
+                "Something in it went past the proxy, and a host has no other network. If that is a dependency's "
+                f"install script, add --ignore-scripts to the ledger's `setup`. {_ON_THE_BASE}"
+            )
+        if execution.exit_code == 127:
             return "The host lacks that program. Install it earlier in the ledger's `setup`, or use an --image with it."
-        return "Correct the ledger's `setup`, or its `read` if a file is missing: `rehearse plan` lists what enters."
+        return f"Correct the ledger's `setup`, or its `read` if a file is missing (see `rehearse plan`). {_ON_THE_BASE}"
 
     def _keep(self, key: str) -> None:
         self._stage.observer.progress("Caching the set-up")

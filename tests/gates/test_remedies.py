@@ -95,3 +95,29 @@ def test_a_refused_patch_names_every_file_and_the_way_on(project, tmp_path):
     done = rehearse("run", "--patch", tmp_path / "draft.diff", cwd=project)
     assert done.returncode == 3
     assert all(word in done.stdout for word in ("notes/plan.txt", "tests/test_calc.py", "--given"))
+
+
+@pytest.mark.parametrize("flag", ["--depth=1", "--single-branch"])
+def test_the_fetch_that_a_clone_of_one_branch_is_told_of(project, tmp_path, flag):
+    propose(project)
+    git(tmp_path, "clone", "--quiet", flag, project.as_uri(), ci := tmp_path / "ci")
+    done = rehearse("gate", "--base", "origin/main", cwd=ci)
+    subprocess.run(["bash", "-c", done.stderr.partition("etch it: ")[2]], check=True)
+    assert (done.returncode, rehearse("gate", "--base", "origin/main", cwd=ci).returncode) == (2, 0)
+
+
+def test_a_gate_names_what_it_did_not_judge(project):
+    propose(project)
+    assert rehearse("gate", "--base", "main", cwd=project).stderr == ""
+    write(project, {"src/calc.py": "later"})
+    done = rehearse("gate", "--base", "main", cwd=project)
+    assert (done.returncode, "uncommitted in src/calc.py" in done.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("setup", "remedy"),
+    [("echo getaddrinfo EAI_AGAIN; false", "--ignore-scripts"), ("absent", "lacks that"), ("false", "base branch")],
+)
+def test_a_failed_set_up_names_its_likely_cause(project, setup, remedy):
+    write(project, {"ledger.yaml": f"{LEDGER}setup: '{setup}'"})
+    assert remedy in rehearse("run", cwd=project).stderr
