@@ -152,7 +152,7 @@ def test_destroy_removes_only_that_exact_label(docker, backend):
 def test_a_host_that_runs_out_of_memory_says_so(docker, plain, tmp_path):
     r = Rehearsal(plain, image=DEBIAN, policy=limited(tmp_path, memory="64m"))
     with pytest.raises(HostError, match="ran out of memory"), r:
-        r.bash("cat /dev/zero > /tmp/full")
+        r.bash("cat /dev/zero > /tmp/full; cat /dev/zero > ~/full")
 
 
 def test_a_host_that_is_killed_says_so(docker, plain):
