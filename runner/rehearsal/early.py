@@ -27,6 +27,7 @@ class EarlyHost:
     def __init__(self, request: Request, out: Path | None) -> None:
         self.id = store.new_id()
         self._directory = Path(os.path.realpath(out)) if out else store.home() / "runs" / self.id
+        self._made_folder = not os.path.lexists(store.home() / "leases")
         self._lease = Lease(self.id, self._directory)
         self._own_lease: Lease | None = self._lease
         self._host: Host | None = None
@@ -68,6 +69,9 @@ class EarlyHost:
         if self._own_lease:
             self._own_lease.close()
             self._own_lease = None
+            if self._made_folder:
+                with contextlib.suppress(OSError):  # no run came of it; but another may be using it by now
+                    (store.home() / "leases").rmdir()
 
     def _start(self) -> None:
         with contextlib.suppress(RehearseError):  # the run will meet the same error, and report it

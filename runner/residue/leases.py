@@ -33,11 +33,11 @@ def owner() -> str:
 class Lease:
     def __init__(self, run: str, directory: Path | None) -> None:
         self._run = run
-        self._path = store.folder("leases") / f"{run}.jsonl"
+        self._path = store.home() / "leases" / f"{run}.jsonl"
         self._held: set[Label] = set()
         unlocked = self._path.with_suffix(".new")
         try:
-            self._fd = os.open(unlocked, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+            self._fd = _create(unlocked)
         except OSError as error:
             raise cannot_write(self._path, error) from None
         try:
@@ -77,6 +77,19 @@ class Lease:
                 rest = rest[os.write(self._fd, rest) :]
         except OSError as error:
             raise cannot_write(self._path, error) from None
+
+
+def _create(path: Path) -> int:
+    """A first command that is refused takes the empty folder away again, so it may have to be made twice."""
+
+    def create() -> int:
+        store.folder("leases")
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+
+    try:
+        return create()
+    except FileNotFoundError:
+        return create()
 
 
 def _line(entry: Mapping[str, Any]) -> bytes:

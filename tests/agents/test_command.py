@@ -163,7 +163,7 @@ def test_calls_past_the_limit_come_to_an_end(run, project):
 )
 def test_bad_input_makes_nothing(project, home, args, message):
     done = rehearse("run", *args, cwd=project, env={"PATH": str(home)})
-    assert (done.returncode, message in done.stderr, list(home.glob("*/*"))) == (2, True, []), done.stderr
+    assert (done.returncode, message in done.stderr, os.listdir(home)) == (2, True, []), done.stderr
 
 
 def test_a_script_is_found_from_where_rehearse_started(project):
