@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -41,6 +42,12 @@ def write(root, files):
         path.write_bytes(data)
         if data.startswith(b"#!"):
             path.chmod(0o755)
+
+
+def git_that(root, words, does):
+    """The environment for a git that first runs the shell command `does`, if its arguments hold `words`."""
+    write(root, {"bin/git": f'#!/bin/sh\ncase "$*" in *"{words}"*) {does};; esac\nexec {shutil.which("git")} "$@"\n'})
+    return {"PATH": f"{root}/bin{os.pathsep}{os.environ['PATH']}"}
 
 
 def commit(repo, files=None):

@@ -5,13 +5,14 @@ import fcntl
 import io
 import os
 import select
+import signal
 import subprocess
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from runner.model.errors import InputError
+from runner.model.errors import HostError, InputError
 
 TIMEOUT = 600  # seconds for one git command, or of silence from a stream
 CHUNK = 1 << 20
@@ -55,8 +56,12 @@ class GitError(InputError):
         super().__init__(f"git failed: {self.reason}", source=str(repo), hint=hint)
 
 
+class NoAnswerError(HostError):
+    """Git was killed, or hung. It is no InputError, since callers read that as "absent" or "does not apply"."""
+
+
 def git(repo: str | Path, *args: str, stdin: bytes | None = None, env: Mapping[str, str] | None = None) -> bytes:
-    """The output of one git command run in `repo`. Raise GitError if it fails."""
+    """The output of one git command run in `repo`. Raise GitError if it refuses."""
     pipe = subprocess.PIPE
     with _start(repo, args, env, stdin=pipe, stderr=pipe) as process:
         try:
@@ -65,6 +70,7 @@ def git(repo: str | Path, *args: str, stdin: bytes | None = None, env: Mapping[s
             raise _too_slow(repo) from None
         finally:
             process.kill()
+    _check_not_killed(process.returncode)
     if process.returncode:
         raise GitError(repo, os.fsdecode(errors))
     return output
@@ -81,14 +87,16 @@ def read_blobs(
         requests.write("".join(f"{name}\n" for name in wanted).encode())
         requests.seek(0)
 
-        def failure(otherwise: str) -> GitError:
+        def failure(otherwise: str, ended: bool) -> GitError:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                _check_not_killed(process.wait(TIMEOUT if ended else 0))
             errors.seek(0)
             return GitError(repo, os.fsdecode(errors.read(CHUNK)) or otherwise)
 
         def chunks(left: int) -> Iterator[bytes]:
             while left:
                 if not (chunk := output.read(min(left, CHUNK))):
-                    raise failure("an object ends early")
+                    raise failure("an object ends early", ended=True)
                 left -= len(chunk)
                 yield chunk
 
@@ -99,9 +107,10 @@ def read_blobs(
                 assert process.stdout is not None
                 output = io.BufferedReader(_BoundedPipe(repo, process.stdout.fileno()), 1 << 16)
                 for name in wanted:
-                    header = output.readline(200).split()
-                    if len(header) != 3:
-                        raise failure(f"the object {name} is missing")
+                    line = output.readline(200)
+                    header, ended = line.split(), not line.endswith(b"\n")
+                    if ended or len(header) != 3:
+                        raise failure(f"the object {name} is missing", ended and len(line) < 200)
                     body = chunks(int(header[2]))
                     yield body
                     for _ in body:
@@ -148,8 +157,16 @@ def _start(
         raise InputError(f"cannot run git: {error.strerror}", hint="Install git, and put it on PATH.") from None
 
 
-def _too_slow(repo: str | Path) -> InputError:
-    return InputError(f"git gave no answer in {TIMEOUT} s", source=str(repo), hint="Check its disk or its remote.")
+def _check_not_killed(code: int) -> None:
+    if code < 0:
+        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+        raise NoAnswerError(
+            f"git was killed by {name}", hint="See whether this machine ran out of memory, then try again."
+        )
+
+
+def _too_slow(repo: str | Path) -> NoAnswerError:
+    return NoAnswerError(f"git gave no answer in {TIMEOUT} s in {repo}", hint="Check its disk or its remote.")
 
 
 class _BoundedPipe(io.RawIOBase):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.support import commit, git, load, make_repo, rehearse, snapshot, start, write
+from tests.support import commit, git, git_that, load, make_repo, rehearse, snapshot, start, write
 
 NAME = "pairing-transcript.json"
 TEST = "python -m unittest -q test_cart"
@@ -140,11 +140,14 @@ def test_an_invented_exit_code_is_refused(repo):
         assert words in found["message"]
 
 
-def test_a_second_keep_is_refused(repo):
+def test_a_second_keep_is_refused(repo, tmp_path):
     commit(repo, {**FIXED, **typed()})
     refused(repo, "one-keep", "pair", "keep", "Something else")
     commit(repo, typed(keep={"id": "k2", "proving_command": "true"}))
     assert [each["rule"] for each in failures(repo)] == ["one-keep"]
+    unread = git_that(tmp_path, f"{git(repo, 'rev-parse', 'HEAD~')}:pairing", "kill -KILL $$")
+    done = rehearse("gate", "--base", "main", "--only", "pairing", cwd=repo, env=unread)
+    assert (done.returncode, "git was killed" in done.stdout) == (1, True)
 
 
 def test_a_rename_out_of_scope_is_refused(repo):
