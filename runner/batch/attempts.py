@@ -10,10 +10,10 @@ from runner.batch.outcome import conclude, is_finished, never_began, not_started
 from runner.batch.plan import Draft, Job
 from runner.batch.pool import Pool
 from runner.batch.results import EntryResult
+from runner.batch.signals import Signals
 from runner.batch.watcher import Watcher
 from runner.model.errors import Exit, ProtectionError, RehearseError
 from runner.record.receipt import Receipt
-from runner.rehearsal.interrupts import Interrupts
 from runner.rehearsal.lifecycle import Run
 from runner.rehearsal.observer import Observer
 
@@ -26,27 +26,12 @@ class _Relay(Observer):
         self._watcher.notice(text)
 
 
-class Signals(Interrupts):
-    """The batch's, which its runs share at once. A terminal's Ctrl-C also kills any child that has not yet left for
-    its own session, and a run that heard of the signal any later could record that death as its result."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.runs: set[Run] = set()
-
-    def request(self, number: int) -> None:
-        super().request(number)
-        for run in self.runs.copy():  # a signal handler must not wait for a lock
-            run.interrupts.request(number)
-
-
 class Attempts:
     def __init__(self, directory: BatchDirectory, retries: int, watcher: Watcher, signals: Signals) -> None:
         self._directory, self._retries, self._watcher = directory, retries, watcher
         self._pool = Pool()
         self._lock = threading.Lock()
-        self._signals, self._running = signals, signals.runs
-        self._stopped = threading.Event()
+        self._signals, self._running, self._stopped = signals, signals.runs, signals.stopped
 
     def stop(self, number: int = signal.SIGTERM) -> None:
         """Interrupt every run, and start no other."""
@@ -58,8 +43,10 @@ class Attempts:
     def see_through(self, job: Job) -> EntryResult:
         """Whatever goes wrong is this entry's result, and nobody else's."""
         result = self._result(job)
-        if self._signals.signal and result.status == "error" and not result.verified:  # it may have killed a git
-            return replace(not_started(job), headline="Interrupted")
+        if result.status == "error" and not result.verified:
+            self._signals.hear_all()
+            if self._signals.signal:  # it may have killed a git
+                return replace(not_started(job), headline="Interrupted")
         return result
 
     def _result(self, job: Job) -> EntryResult:
@@ -101,6 +88,7 @@ class Attempts:
     def _attempt(self, job: Job, host: str) -> Receipt | None:
         folder, draft = job.entry.folder, Draft(job.entry, job.digest)
         run = Run(job.entry.options(job.pin, host, self._directory.run(folder).path), draft, _Relay(self._watcher))
+        run.interrupts.catch_up = self._signals.hear_all
         with self._lock:
             if self._stopped.is_set():
                 return None

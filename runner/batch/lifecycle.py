@@ -7,18 +7,19 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from runner.batch.attempts import Attempts, Signals
+from runner.batch.attempts import Attempts
 from runner.batch.directory import EARLIER, RUNS, BatchDirectory, default_place
 from runner.batch.file import Faults, read_entries
 from runner.batch.outcome import is_finished, not_started, stored_result
 from runner.batch.plan import Job, Plan, make_plan
 from runner.batch.recovery import recover
 from runner.batch.results import BatchResult, EntryResult
+from runner.batch.signals import Signals
 from runner.batch.summaries import write_summaries
 from runner.batch.watcher import Watcher
 from runner.model.errors import InputError
@@ -142,11 +143,14 @@ class Batch:
                         self._notices.notice(f"interrupted: tearing down. To resume, run the same command{less}")
                     else:
                         for job in itertools.islice(waiting, self._jobs - len(running)):
-                            running[threads.submit(attempts.see_through, job)] = job.entry.name
+                            future = threads.submit(attempts.see_through, job)
+                            future.add_done_callback(lambda _: self._interrupts.wake())
+                            running[future] = job.entry.name
                     if not running:
                         return
                     self._watcher.running(list(running.values()))
-                    for future in wait(running, 0.1, FIRST_COMPLETED).done:
+                    self._interrupts.serve(0.1)
+                    for future in [each for each in running if each.done()]:
                         results[running.pop(future)] = future.result()
                         self._watcher.finished(future.result())
             finally:

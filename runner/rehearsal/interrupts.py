@@ -3,7 +3,7 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -19,6 +19,7 @@ class Interrupts:
     def __init__(self) -> None:
         self.signal: int | None = None
         self.abandon_calls = False  # the run is ending while another thread is still in a call
+        self.catch_up: Callable[[], None] = lambda: None  # where another thread takes the signals, waits for it
         self._shields = 0
         self._replaced: dict[int, Any] = {}
 
@@ -28,6 +29,10 @@ class Interrupts:
             for number in SIGNALS:
                 if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
                     self._replaced[number] = signal.signal(number, self._handle)
+
+    @property
+    def installed(self) -> bool:
+        return bool(self._replaced)
 
     def uninstall(self) -> None:
         if threading.current_thread() is threading.main_thread():

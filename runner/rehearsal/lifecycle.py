@@ -177,6 +177,7 @@ class Run:
             if self.inputs.ledger.prove and not (self._errors or self.stopped_early):
                 self._prove()
             with self._noting_errors():
+                self.interrupts.catch_up()
                 self.interrupts.check()
             for error in self._errors:
                 if not isinstance(error, RuleError):  # a refusal is already there, as a check

@@ -3,14 +3,25 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 
 import pytest
 
 from runner import InputError, run_batch
 from runner.residue.leases import Lease
-from tests.support import commit, git, load, rehearse, transcript, wait_for, write
+from tests.support import commit, git, git_that, load, rehearse, transcript, wait_for, write
 
 HANGS = "exec sleep 600"
+# The command, with a main thread that comes to a signal late, as on a busy machine.
+SLOW_TO_HEAR = """
+import time
+from runner.cli.entry import main
+from runner.rehearsal.interrupts import Interrupts
+handle = Interrupts._handle
+Interrupts._handle = lambda *args: time.sleep(1) or handle(*args)
+main()
+"""
 
 
 @contextlib.contextmanager
@@ -54,19 +65,22 @@ def test_the_same_command_resumes(three, home, local_target, number):
     assert (os.listdir(home / "leases"), local_target.remnants(cut)) == ([], [])
 
 
-@pytest.mark.parametrize("victim", ["cat-file", "apply"])
-def test_a_child_that_the_signal_kills_too_is_no_result(batch, monkeypatch, victim):
+@pytest.mark.parametrize(
+    ("victim", "once"),
+    [
+        ("cat-file", "pins batch.json"),
+        ("apply", "pins batch.json"),
+        ("apply", "intent runs/a/transcript.jsonl"),
+    ],
+)
+def test_a_child_that_the_signal_kills_too_is_no_result(batch, victim, once):
     """This git stands for one that Ctrl-C reaches before it has left the terminal's process group."""
-    git = f"""#!/bin/sh
-        case "$*" in *{victim}*) test -e "{batch.out}/batch.json" && kill -INT $PPID && kill -KILL $$;; esac
-        exec {shutil.which("git")} "$@"
-    """
-    write(batch.root, {"bin/git": git, "fix.diff": "--- a/answer\n+++ b/answer\n@@ -1 +1 @@\n-none\n+new\n"})
-    (batch.root / "bin/git").chmod(0o755)
+    killing = f'(cd "{batch.out}" && grep -qs {once}) && kill -INT $PPID && kill -KILL $$'
+    env = {**os.environ, **git_that(batch.root, victim, killing)}
+    write(batch.root, {"fix.diff": "--- a/answer\n+++ b/answer\n@@ -1 +1 @@\n-none\n+new\n"})
     batch.write({"name": "a", "patch": "fix.diff"})
-    with monkeypatch.context() as patch:
-        patch.setenv("PATH", str(batch.root / "bin"), prepend=":")
-        assert batch.run().returncode == 130
+    command = [sys.executable, "-c", SLOW_TO_HEAR, "batch", batch.file, "--out", batch.out]
+    assert subprocess.run(command, env=env, stdin=subprocess.DEVNULL).returncode == 130
     assert batch.column("headline") == ["Interrupted"]
     assert batch.run().returncode == 0
 
