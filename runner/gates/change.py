@@ -82,6 +82,12 @@ class Change:
         return sorted(self._entries)
 
     @cached_property
+    def packets(self) -> list[str]:
+        """The folders of the applied runs in which the change adds or alters a file."""
+        written = (path for path, (_, after) in self._entries.items() if after and path.startswith(f"{APPLIED}/"))
+        return sorted({"/".join(path.split("/")[:3]) for path in written})
+
+    @cached_property
     def files(self) -> Files:
         """Each changed file before and after, but for RECORDS and the runs that travel with the change."""
         return self.load_pairs({path: pair for path, pair in self._entries.items() if not is_record(path)})

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from runner.bundle.ledger import LEDGER_NAMES, Ledger, load_ledger
 from runner.bundle.patches import apply_patch
+from runner.bundle.scope import Scope
 from runner.gates.change import Change, Finding, is_record
-from runner.gates.settings import APPLIED
 from runner.model.documents import Document
 from runner.model.files import File, sha256
 from runner.model.patterns import PatternSet
@@ -79,25 +79,23 @@ def is_exactly(change: Change, runs: Sequence[Rehearsed], exempt: PatternSet) ->
             what = _how(expected, actual) if path in rehearsed else "it changes, but no rehearsal changed it"
             failures.append(Finding("failed", "exact", what, path, _first_difference(expected, actual)))
     yield from failures or [Finding("passed", "exact", "the change is exactly the rehearsed one")]
-    if failures and (commands := _rehearsing_again(change, runs)):
-        yield Finding(
-            "note", "remedy", f"to rehearse the change as it now stands, run this in bash, then commit: {commands}"
-        )
 
 
-def _rehearsing_again(change: Change, runs: Sequence[Rehearsed]) -> str | None:
+def rehearsing_again(change: Change, scope: Scope) -> Iterator[Finding]:
     """Bash commands, for the clone's root. What the ledger does not let a draft write goes in as a given change."""
-    scope, base = runs[-1].ledger.scope, change.merge_base[:12]
+    base = change.merge_base[:12]
     paths = [path for path in change.files if path not in _ROLES and not scope.why_unreadable(path)]
     if not 0 < len(paths) <= _MOST_NAMED:
-        return None
+        return
     span = f"{base} {change.head[:12]}" if change.head else f"--cached {base}"
     run = f"rehearse run --sha {base}"
     for flag, writable in (("--given", False), ("--patch", True)):
         if named := [path for path in paths if (scope.why_unwritable(path) is None) == writable]:
             run += f" {flag} <(git --literal-pathspecs diff --binary {span} -- {shlex.join(named)})"
-    packets = shlex.join(f"{APPLIED}/{each.receipt.id}" for each in runs)
-    return f"{run} && git rm -rq --ignore-unmatch {packets} && rehearse apply last"
+    if change.packets:
+        run += f" && git --literal-pathspecs rm -rq --ignore-unmatch {shlex.join(change.packets)}"
+    lead = "to rehearse the change as it now stands, run this in bash, then commit"
+    yield Finding("note", "remedy", f"{lead}: {run} && rehearse apply last")
 
 
 def _seen(change: Change, run: Rehearsed, rehearsed: _Tree) -> tuple[_Tree, _Tree]:

@@ -8,7 +8,7 @@ from typing import get_args
 
 from runner.gates import receipts
 from runner.gates.change import Change, Finding
-from runner.gates.settings import APPLIED, SETTINGS, GateName
+from runner.gates.settings import SETTINGS, GateName
 from runner.model.errors import RehearseError
 from runner.model.patterns import PatternSet
 from runner.record.directory import RunDirectory
@@ -37,7 +37,7 @@ def judge(change: Change, only: Sequence[str], runs: Sequence[RunDirectory], *, 
         findings: list[Finding] = []
         try:
             if name == "receipt":
-                if not (only or name in required or runs or _brings_runs(change)):
+                if not (only or name in required or runs or change.packets):
                     continue
                 findings += receipts.check(change, runs, replay=replay)
             else:
@@ -52,10 +52,6 @@ def judge(change: Change, only: Sequence[str], runs: Sequence[RunDirectory], *, 
     if not chosen:
         verdicts.append(Verdict("receipt", [Finding("failed", "evidence", "no gate has any evidence to check")]))
     return verdicts
-
-
-def _brings_runs(change: Change) -> bool:
-    return not set(change.paths_after(APPLIED)).isdisjoint(change.all_paths)
 
 
 def _described(error: RehearseError, change: Change) -> str:

@@ -13,7 +13,6 @@ from runner.bundle.request import Request
 from runner.bundle.scope import Scope
 from runner.bundle.source import GitSource
 from runner.gates.change import Change, Files, Finding
-from runner.gates.settings import APPLIED
 from runner.model.documents import Document
 from runner.model.errors import HostError, InputError
 from runner.model.patterns import PatternSet
@@ -80,8 +79,7 @@ def on_the_patch(change: Change, documents: Sequence[Document]) -> Iterator[Find
 
 def runs_with(change: Change) -> Iterator[RunDirectory]:
     """The applied runs that the change adds. The receipt gate is what verifies them."""
-    folders = dict.fromkeys("/".join(p.split("/")[:3]) for p in change.all_paths if p.startswith(f"{APPLIED}/"))
-    return (directory for folder in folders if (directory := change.unpack(folder)))
+    return (directory for folder in change.packets if (directory := change.unpack(folder)))
 
 
 def lines_of(directory: RunDirectory, kind: str) -> list[Line]:

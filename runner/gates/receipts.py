@@ -1,30 +1,24 @@
 """The receipt gate: the change is exactly what verified, proven and clean runs made."""
 
-import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from runner.bundle.git import git
-from runner.bundle.repository import resolve
+from runner.bundle.ledger import load_ledger
 from runner.gates.base_rules import held_to_the_base, proven_on_the_bases_files
 from runner.gates.change import Change, Finding
-from runner.gates.exact import Rehearsed, is_exactly
+from runner.gates.exact import Rehearsed, is_exactly, rehearsing_again
 from runner.gates.packet import CONTENTS
+from runner.gates.pins import locate
 from runner.gates.settings import APPLIED, CITED, FOLDER
-from runner.model.errors import InputError
 from runner.model.patterns import PatternSet
 from runner.record.directory import RunDirectory
 from runner.record.receipt import Receipt, read_receipt
-from runner.rehearsal.inputs import Inputs
 from runner.rehearsal.lifecycle import Run
-from runner.rehearsal.options import Options
 from runner.review.evidence import Evidence
 from runner.review.own import verify_own
 from runner.review.replay import plan_replay
 from runner.review.stored import StoredBundle
-
-_MOST_STAND_INS = 50
 
 
 def check(change: Change, named: Sequence[RunDirectory], *, replay: bool) -> Iterator[Finding]:
@@ -33,8 +27,7 @@ def check(change: Change, named: Sequence[RunDirectory], *, replay: bool) -> Ite
     for path in added:
         if path.startswith((f"{APPLIED}/", f"{CITED}/")) and not _is_of_a_run(path.split("/", 2)[2]):
             yield Finding("failed", "packet", "this is no part of a run", path)
-    folders = dict.fromkeys("/".join(path.split("/")[:3]) for path in added if path.startswith(f"{APPLIED}/"))
-    directories = list(named) or [directory for folder in folders if (directory := change.unpack(folder))]
+    directories = list(named) or [directory for folder in change.packets if (directory := change.unpack(folder))]
     exempt = PatternSet.parse(change.settings.exempt)
     if not directories:
         if not change.all_paths or not all(map(exempt.matches, change.files)):
@@ -44,45 +37,32 @@ def check(change: Change, named: Sequence[RunDirectory], *, replay: bool) -> Ite
         else:
             yield Finding("passed", "evidence", "only exempt files and the review's own records change")
         return
-    runs = []
+    runs, adrift = [], None
     for directory in directories:
-        stand_in = _stand_in(change, directory)
+        stand_in, moved = locate(change, directory)
+        if moved:
+            yield moved
+            adrift = adrift if stand_in else directory
+            if moved.status == "failed":
+                continue
         findings = list(_verified(change, directory, stand_in))
         yield from findings
         if findings[0].status == "passed":
             receipt = read_receipt(directory)
             runs.append(Rehearsed(receipt, directory, stand_in or str(receipt.bundle.git_sha)))
-            if stand_in:
-                message = f"run {receipt.id}'s pin is gone, as after a rebase; {stand_in[:12]} gives the same files"
-                yield Finding("note", "pin", message)
     runs.sort(key=lambda run: run.receipt.started)
     for run in runs:
         yield from _outcome(change, run.receipt)
         yield from held_to_the_base(change, run)
         if replay or change.settings.replay:
             yield _replayed(change, run)
-    if len(runs) == len(directories):
-        yield from is_exactly(change, runs, exempt)
+    whole = len(runs) == len(directories)
+    yield from (exact := list(is_exactly(change, runs, exempt)) if whole else [])
+    if adrift or any(finding.status == "failed" for finding in exact):
+        ledger = StoredBundle(adrift or runs[-1].directory).documents()["ledger"]
+        yield from rehearsing_again(change, load_ledger([ledger]).scope)
+    if whole:
         yield from proven_on_the_bases_files(change, runs[-1])
-
-
-def _stand_in(change: Change, directory: RunDirectory) -> str | None:
-    """A rebase or an amendment replaces the commit that a run pinned. Another may still give the same files."""
-    try:
-        stored = StoredBundle(directory)
-        request = stored.request(str(change.repo))
-    except InputError:  # verifying says why
-        return None
-    if resolve(change.repo, stored.pin):
-        return None
-    span = f"{change.merge_base}..{change.head or 'HEAD'}"
-    commits = git(change.repo, "rev-list", f"--max-count={_MOST_STAND_INS}", span, "--").decode().split()
-    for commit in (change.merge_base, *reversed(commits)):
-        with contextlib.suppress(InputError):
-            options = Options(replace(request, sha=commit), expected_base=str(stored.claims.get("base_sha256")))
-            Inputs(options).bundle.close()
-            return commit
-    return None
 
 
 def _is_of_a_run(path: str) -> bool:

@@ -67,7 +67,7 @@ def test_a_rebase_may_take_away_a_pin_if_another_commit_gives_its_files(project,
     git(ci, "reset", "--soft", "main")
     git(ci, "commit", "--quiet", "--message", "Squash")
     done = rehearse("gate", "--base", "main", "--format", "markdown", cwd=ci)
-    assert (done.returncode, "there is no commit" in done.stdout, "/ci" in done.stdout) == (1, True, False)
+    assert (done.returncode, "after a squash" in done.stdout, "/ci" in done.stdout) == (1, True, False)
 
 
 def test_apply_puts_everything_back_when_git_stops_halfway(project):

@@ -121,3 +121,22 @@ def test_a_gate_names_what_it_did_not_judge(project):
 def test_a_failed_set_up_names_its_likely_cause(project, setup, remedy):
     write(project, {"ledger.yaml": f"{LEDGER}setup: '{setup}'"})
     assert remedy in rehearse("run", cwd=project).stderr
+
+
+def test_a_pin_that_was_squashed_away(project, tmp_path):
+    def in_a_fresh_clone(name):
+        git(tmp_path, "clone", "--quiet", project.as_uri(), name)
+        git(tmp_path / name, "branch", "main", "origin/main")
+        return rehearse("gate", "--base", "main", cwd=tmp_path / name)
+
+    propose(project)
+    propose(project, "echo '# more' >> src/calc.py", name="second")
+    git(project, "reset", "--quiet", "--soft", "main")
+    commit(project)
+    here, there = rehearse("gate", "--base", "main", cwd=project), in_a_fresh_clone("ci")
+    assert (here.returncode, "a clone that lacks it will fail" in here.stdout) == (0, True)
+    assert (there.returncode, "after a squash" in there.stdout, "--repo" in there.stdout) == (1, True, False)
+    [remedy] = remedies(tmp_path / "ci")
+    subprocess.run(["bash", "-c", remedy.partition(": ")[2] + " --yes"], cwd=project, check=True)
+    commit(project)
+    assert in_a_fresh_clone("again").returncode == 0
