@@ -25,10 +25,12 @@ class Channel:
         self._unpacker = Unpacker()
         self._undispatched = False
         self._requests: deque[tuple[Header, bytes]] = deque()
+        self.cancelled = False  # of the latest request to arrive, which may not have been taken up yet
         self._poll = select.poll()
         self._callbacks: dict[int, Callable[[int], None]] = {}
         # Frames that are acted on at once, even in the middle of a request.
         self.signals: dict[str, Callable[[Header, bytes], None]] = {"ping": lambda header, payload: None}
+        self.signals["cancel"] = self._cancel
         self.watch(incoming, self._receive)
 
     def watch(self, fd: int, callback: Callable[[int], None], events: int = select.POLLIN) -> None:
@@ -106,5 +108,9 @@ class Channel:
         for header, payload in iter(self._unpacker.next, None):
             if "op" in header:
                 self._requests.append((header, payload))
+                self.cancelled = False
             elif header["signal"] in self.signals:
                 self.signals[header["signal"]](header, payload)
+
+    def _cancel(self, header: Header, payload: bytes) -> None:
+        self.cancelled = True

@@ -42,25 +42,23 @@ class Commands:
         self._tag = 1 << 40
         self._pid = 0
         self._status: int | None = None
-        self._cancelled = False
         woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
         channel.watch(woken, self._reap)
-        channel.signals["cancel"] = self._cancel
 
     def run(self, command: str, env: dict[str, str], timeout: float, limit: int) -> tuple[Header, bytes]:
         """Wait for the process, not for its pipes: a background child keeps those open."""
         started = time.monotonic()
         streams = _Capture(limit), _Capture(limit)
-        self._status, self._cancelled = None, False
+        self._status = None
         script = f"{self._temporary}/.rehearse-command" if len(command) > _LONGEST_ARGUMENT // 4 else None
         try:
             self._spawn(command, script, env, streams)
         except OSError as error:
             streams[1].add(f"rehearse: cannot start the command: {error.strerror}\n".encode())
             self._status = 126 << 8
-        timed_out = not self._wait(started + timeout, streams) and not self._cancelled
+        timed_out = not self._wait(started + timeout, streams) and not self._channel.cancelled
         if self._status is None:
             self._kill()
         self._drain()
@@ -105,7 +103,7 @@ class Commands:
         flushed = time.monotonic()
         while self._status is None:
             now = time.monotonic()
-            if now >= deadline or self._cancelled:
+            if now >= deadline or self._channel.cancelled:
                 return False
             if now - flushed >= _LIVE_AFTER:
                 flushed = now
@@ -161,9 +159,6 @@ class Commands:
                     break
                 if pid == self._pid:
                     self._status = status
-
-    def _cancel(self, header: Header, payload: bytes) -> None:
-        self._cancelled = True
 
 
 def _start(program: str, words: tuple[str | bytes, ...], env: dict[str, str], files: tuple[int, ...]) -> int:
