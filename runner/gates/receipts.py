@@ -8,14 +8,16 @@ from runner.bundle.ledger import load_ledger
 from runner.gates.base_rules import held_to_the_base, proven_on_the_bases_files
 from runner.gates.change import Change, Finding
 from runner.gates.exact import Rehearsed, is_exactly, rehearsing_again
-from runner.gates.packet import CONTENTS
+from runner.gates.packet import CONTENTS, REVIEW
 from runner.gates.pins import locate
 from runner.gates.settings import APPLIED, CITED, FOLDER
+from runner.gates.summaries import Verified, check_summary
 from runner.model.patterns import PatternSet
 from runner.record.directory import RunDirectory
 from runner.record.receipt import Receipt, read_receipt
 from runner.rehearsal.lifecycle import Run
 from runner.review.evidence import Evidence
+from runner.review.leaves import Verification
 from runner.review.own import verify_own
 from runner.review.replay import plan_replay
 from runner.review.stored import StoredBundle
@@ -27,6 +29,17 @@ def check(change: Change, named: Sequence[RunDirectory], *, replay: bool) -> Ite
     for path in added:
         if path.startswith((f"{APPLIED}/", f"{CITED}/")) and not _is_of_a_run(path.split("/", 2)[2]):
             yield Finding("failed", "packet", "this is no part of a run", path)
+    verified: dict[str, Verified] = {}
+    yield from _runs(change, named, replay, verified)
+    for path in added:
+        if path.startswith((f"{APPLIED}/", f"{CITED}/")) and path.endswith(f"/{REVIEW}"):
+            yield check_summary(change, path, verified.get(path))
+
+
+def _runs(
+    change: Change, named: Sequence[RunDirectory], replay: bool, verified: dict[str, Verified]
+) -> Iterator[Finding]:
+    """`verified` gains each run that verifies, by the path of its summary."""
     directories = list(named) or [directory for folder in change.packets if (directory := change.unpack(folder))]
     exempt = PatternSet.parse(change.settings.exempt)
     if not directories:
@@ -37,6 +50,11 @@ def check(change: Change, named: Sequence[RunDirectory], *, replay: bool) -> Ite
         else:
             yield Finding("passed", "evidence", "only exempt files and the review's own records change")
         return
+    signed = change.settings.signed_receipts
+    if signed and change.allowed_signers is None:
+        message = "signatures are required, and the base lacks this"
+        yield Finding("failed", "signers", message, change.settings.allowed_signers)
+        return
     runs, adrift = [], None
     for directory in directories:
         stand_in, moved = locate(change, directory)
@@ -45,10 +63,11 @@ def check(change: Change, named: Sequence[RunDirectory], *, replay: bool) -> Ite
             adrift = adrift if stand_in else directory
             if moved.status == "failed":
                 continue
-        findings = list(_verified(change, directory, stand_in))
-        yield from findings
-        if findings[0].status == "passed":
+        found = verify_own(directory, str(change.repo), change.allowed_signers if signed else None, stand_in)
+        yield from _leaf(found)
+        if found.passed:
             receipt = read_receipt(directory)
+            verified[f"{APPLIED}/{receipt.id}/{REVIEW}"] = directory, found, stand_in
             runs.append(Rehearsed(receipt, directory, stand_in or str(receipt.bundle.git_sha)))
     runs.sort(key=lambda run: run.receipt.started)
     for run in runs:
@@ -70,14 +89,7 @@ def _is_of_a_run(path: str) -> bool:
     return bool(re.fullmatch("[0-9a-f]{12}", run) and CONTENTS.fullmatch(name))
 
 
-def _verified(change: Change, directory: RunDirectory, stand_in: str | None) -> Iterator[Finding]:
-    signed = change.settings.signed_receipts
-    if signed and change.allowed_signers is None:
-        yield Finding(
-            "failed", "signers", "signatures are required, and the base lacks this", change.settings.allowed_signers
-        )
-        return
-    found = verify_own(directory, str(change.repo), change.allowed_signers if signed else None, stand_in)
+def _leaf(found: Verification) -> Iterator[Finding]:
     yield Finding("passed" if found.passed else "failed", "leaf", f"{found.leaf}: {found.why}")
     if found.signer:
         yield Finding("passed", "signature", f"signed by {found.signer}")

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 
@@ -76,6 +77,26 @@ def test_one_line_added_after_the_rehearsal_and_every_other_fault_are_all_report
     assert annotations[2].startswith("::error file=src/calc.py,line=3,")
 
 
+def summaries(project):
+    findings = json.loads(rehearse("gate", "--base", "main", "--json", cwd=project).stdout)["gates"][-1]["findings"]
+    return [each["status"] for each in findings if each["rule"] == "summary"]
+
+
+def test_an_edited_summary_is_pointed_out_and_a_formatted_one_is_not(project):
+    propose(project)
+    [path] = project.glob(".rehearse/runs/*/review.md")
+    text = path.read_text()
+    formatted = re.sub(r"(?m)^- (?! )", "*   ", text).replace("**", "__").replace("fresh host", "fresh\nhost")
+    commit(project, {path: formatted.replace("\n", "\r\n")})
+    assert summaries(project) == ["passed"]
+    for old, new in (("+    return a + b", "+    return a * b"), ("Not checked: signature.", "Signed by `boss`.")):
+        commit(project, {path: text.replace(old, new)})
+        assert summaries(project) == ["note"]
+    assert failures(project) == []
+    commit(project, {path: text, ".rehearse/cited/0123456789ab/review.md": text})
+    assert summaries(project) == ["note", "passed"]
+
+
 def test_a_gate_loosened_in_the_same_change(project):
     on_main(project, {".rehearse/gate.yaml": "require: receipt"})
     commit(project, {".rehearse/gate.yaml": "require: []\nexempt: .", "src/calc.py": ""})
@@ -116,7 +137,7 @@ def test_signers_come_from_the_base(project, tmp_path):
     assert ("leaf", None) in failures(project)
     git(project, "reset", "--quiet", "--hard", "main")
     propose(project, flags=["--sign", key], name="signed")
-    assert failures(project) == []
+    assert (failures(project), summaries(project)) == ([], ["passed"])
 
 
 def test_rounds_chain_and_main_may_move_only_where_they_did_not_look(project):
