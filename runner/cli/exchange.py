@@ -55,7 +55,8 @@ def import_command(log: str, out: Path, sha: str | None, repo: str | None, root:
 @click.option("--format", "form", required=True, type=click.Choice(["atif", "in-toto"], case_sensitive=False))
 @click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Default: standard output.")
 @root_option
-def export_command(log: str, form: str, out: Path | None, root: str | None) -> None:
+@json_option
+def export_command(log: str, form: str, out: Path | None, root: str | None, as_json: bool) -> None:
     """Write a run or a log as ATIF or as an in-toto statement.
 
     \b
@@ -72,6 +73,8 @@ def export_command(log: str, form: str, out: Path | None, root: str | None) -> N
         sys.stdout.writelines(pieces)
     else:
         _save(pieces, out, read)
+        if as_json:
+            print_json({"format": form, "path": str(out.absolute())})
 
 
 def _save(pieces: Iterable[str], out: Path, log: Log) -> None:

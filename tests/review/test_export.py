@@ -21,7 +21,8 @@ def run(tmp_path_factory):
 
 
 def test_atif_comes_back_through_import(run, tmp_path):
-    assert rehearse("export", run, "--format", "ATIF", "--out", tmp_path / "t.json").returncode == 0
+    done = rehearse("export", run, "--format", "ATIF", "--out", tmp_path / "t.json", "--json")
+    assert (done.returncode, json.loads(done.stdout)) == (0, {"format": "atif", "path": str(tmp_path / "t.json")})
     steps = load(tmp_path, "t.json")["steps"]
     assert [(step["step_id"], step["source"]) for step in steps] == [(1, "user"), (2, "agent"), (3, "agent")]
     original = read_log(run)
