@@ -56,7 +56,7 @@ def measure(target: Target, scratch: Path, entries: int, jobs: int) -> Iterator[
     yield Figure("Cut off by the kill", cut_off, "", None, "")
     yield from results(out, entries)
     yield Figure("Exit code of the resumed command", abs(resumed.code), "", 0, resumed.said)
-    yield _audit(target, out, under_way())
+    yield audit(target, out, under_way())
     yield from resources(killed, resumed, jobs)
     listed = watch(scratch, [_listing(target, scratch, LONG_LIST), "--check"])
     if listed.code:
@@ -102,7 +102,7 @@ def _has_result(out: Path, entry: dict | None, number: int) -> bool:
         return False
 
 
-def _audit(target: Target, out: Path, leases: int) -> Figure:
+def audit(target: Target, out: Path, leases: int) -> Figure:
     """An engine or a cluster is private. This machine is not, so there other people's runs do not count."""
     ours = {load(path.parent, path.name)["run"] for path in out.glob("state/*.json")}
     ours |= {line["id"] for path in out.glob("earlier/*/*") for line in transcript(path, "start")}

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.batch import resources, results
+from benchmarks.batch import audit, resources, results
 from benchmarks.batch_controller import Command, Sample
 from runner import run_batch
-from tests.support import write
+from tests.support import transcript, wait_for, write
 
 STEADY = Sample(finished=0, peak=80, helpers=30, hosts=500, descriptors=50, load=1)
 
@@ -25,6 +25,17 @@ def test_lost_and_doubled_results_are_counted(batch):
     (batch.out / "reports/e1.html").unlink()
     write(batch.out, {"runs/e2/patch.diff": "+ENTRY = 0\n"})
     assert missed(results(batch.out, 4)) == {"Results lost": 3, "Results doubled": 1}
+
+
+def test_a_host_that_is_still_there_is_counted(batch, local_target):
+    batch.write({"name": "a", "command": "exec sleep 600"})
+    with batch.start() as process:
+        try:
+            wait_for(lambda: transcript(batch.out / "runs/a", "intent"))
+            assert audit(local_target, batch.out, leases=0).value == 1
+        finally:
+            process.terminate()
+    assert [audit(local_target, batch.out, leases).missed for leases in (0, 1)] == [False, True]
 
 
 @pytest.mark.parametrize(
