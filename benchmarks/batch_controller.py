@@ -106,11 +106,11 @@ def _machine_seconds() -> float:
 
 
 def _control(report: Path) -> None:
-    from runner.cli.entry import main
+    from runner.cli.entry import run
 
     before = len(os.listdir("/proc/self/fd"))
     try:
-        main()
+        run()
     finally:
         own, children = (sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
         left_open, peak = len(os.listdir("/proc/self/fd")) - before, _megabytes("self", "VmHWM")

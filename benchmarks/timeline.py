@@ -44,7 +44,7 @@ def sampled() -> None:
 
     (sampler := threading.Thread(target=sample)).start()
     try:
-        from runner.cli.entry import main as rehearse
+        from runner.cli.entry import run as rehearse
 
         rehearse()
     finally:

@@ -2,6 +2,7 @@ import json
 import re
 import shlex
 import subprocess
+import sys
 
 import click
 import jsonschema
@@ -35,6 +36,27 @@ def test_every_command_has_an_example_whose_flags_exist():
             used = known.get(tuple(words[:2])) or known[tuple(words[:1])]
             flags = {word for word in [*words, "--"][: [*words, "--"].index("--")] if word.startswith("-")}
             assert flags <= {flag for parameter in used.params for flag in parameter.opts}, words
+
+
+def test_every_command_that_reports_takes_json():
+    lacking = [path for path, command in commands() if not any("--json" in each.opts for each in command.params)]
+    assert lacking == [("schema",), ("completion",)]
+
+
+@pytest.mark.parametrize(("place", "code"), [("said", 7), ("/dev/full", 120)])
+def test_leaving_quickly_drops_no_thread_handler_or_output(tmp_path, place, code):
+    script = """if True:
+        import atexit, sys, threading, runner.cli.main, runner.cli.entry
+        def command():
+            threading.Timer(0.05, print, ["thread"]).start()
+            atexit.register(print, "handler")
+            sys.exit(7)
+        runner.cli.main.main = command
+        runner.cli.entry.main()
+    """
+    with open(tmp_path / place, "w") as out:
+        assert subprocess.run([sys.executable, "-E", "-c", script], stdout=out).returncode == code
+    assert code == 120 or (tmp_path / place).read_text() == "thread\nhandler\n"
 
 
 def test_help_cuts_no_sentence_short():

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from runner.model.spelling import first_of
 from runner.policy.rules import CommandRule, PathRule
 from runner.record.results import Result
 from runner.rehearsal.calls import TOOLS
 from runner.rehearsal.inputs import Inputs
 
+_MOST_PATHS = 20
 _PURPOSES = {
     "Read": "Read a file of the repository. `offset` is the first line, from 1, and `limit` the number of lines.",
     "Edit": "Replace the text `old` with `new` in a file. `old` must occur exactly once, unless `all` is true.",
@@ -74,12 +76,8 @@ def _notes(result: Result) -> Iterator[str]:
     elif result.exit_code:
         yield f"exit code {result.exit_code}"
     if result.changed:
-        yield f"changed: {_some([change.path for change in result.changed])}"
+        yield f"changed: {first_of([change.path for change in result.changed], _MOST_PATHS)}"
     if result.violations:
-        yield f"undone: {_some([f'{each.path} ({each.reason})' for each in result.violations])}"
+        yield f"undone: {first_of([f'{each.path} ({each.reason})' for each in result.violations], _MOST_PATHS)}"
     if result.strays:
-        yield f"will not be in the patch: {_some(result.strays)}"
-
-
-def _some(items: Sequence[str], most: int = 20) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+        yield f"will not be in the patch: {first_of(result.strays, _MOST_PATHS)}"

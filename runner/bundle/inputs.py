@@ -1,6 +1,5 @@
 """Finding the documents that a rehearsal is given: by flag, at the working tree's root, or shipped."""
 
-import difflib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from runner.bundle.request import Input
 from runner.model.documents import Document
 from runner.model.errors import InputError
+from runner.model.spelling import nearest
 
 POLICY_NAME = "policy.json"
 PROMPT_NAME = "prompt.md"
@@ -33,8 +33,8 @@ def find_policy(name_or_path: str | None, root: Path | None) -> Document:
         return replace(Document.read(path, origin="shipped"), name=path.name)
     if "/" in name or os.path.lexists(name):
         return read_input(name)
-    nearest = difflib.get_close_matches(name.lower(), shipped, n=1, cutoff=0.5)
-    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Give a file's path, or one of: {', '.join(shipped)}."
+    near = nearest(name.lower(), shipped, 0.5)
+    hint = f"Did you mean '{near}'?" if near else f"Give a file's path, or one of: {', '.join(shipped)}."
     raise InputError(f"{name!r} is neither a file nor a shipped policy", hint=hint)
 
 

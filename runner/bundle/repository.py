@@ -6,8 +6,8 @@ import re
 import shlex
 import shutil
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from runner.bundle.git import GitError, git
@@ -19,8 +19,7 @@ _SCP = re.compile(r"[^/:-][^/:]+:.+")  # git@host:path
 _FETCHING = {"GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(NamedTuple):
     name: str  # what to record: a path, or a URL without credentials
     directory: Path  # where git runs
     root: Path | None = None  # the working tree

@@ -1,6 +1,5 @@
 """Why a path that a ledger or a flag states brings in nothing."""
 
-import difflib
 import os
 from collections.abc import Collection, Iterator, Mapping
 
@@ -13,7 +12,7 @@ from runner.bundle.source import DIRECTORY, SUBMODULE, Source
 from runner.model.errors import InputError
 from runner.model.files import SYMLINK
 from runner.model.patterns import Pattern, composed, folded, miscased
-from runner.model.spelling import some
+from runner.model.spelling import nearest, some
 
 _MAX_EXPLAINED = 20
 _MAX_SIBLINGS = 2000  # a search for a near name is slow
@@ -92,8 +91,8 @@ def _cause(item: Stated, writable: bool, tree: "_Tree", repository: Repository) 
         return "is in the working tree but not in the pin. Commit it, or pass --uncommitted if git does not ignore it."
     cause = "is not in the pin, so a draft may create it" if writable else "matches nothing in the pin"
     siblings = tree.names(real) if rest else ()
-    if 0 < len(siblings) <= _MAX_SIBLINGS and (near := difflib.get_close_matches(rest[0], siblings, 1, 0.85)):
-        return f"{cause}. Did you mean {'/'.join(filter(None, [real, near[0], *rest[1:]]))}{tail}?"
+    if 0 < len(siblings) <= _MAX_SIBLINGS and (near := nearest(rest[0], siblings, 0.85)):
+        return f"{cause}. Did you mean {'/'.join(filter(None, [real, near, *rest[1:]]))}{tail}?"
     return cause
 
 

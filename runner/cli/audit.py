@@ -40,7 +40,7 @@ def audit_command(hosts: tuple[str, ...], ssh_config: str | None, form: str, as_
       rehearse audit --host docker --host ssh://build --format prometheus
     """
     with _audit(hosts, ssh_config) as audit:
-        caches = [{"host": where, **vars(cache)} for where, _, cache in audit.caches]
+        caches = [{"host": where, **cache._asdict()} for where, _, cache in audit.caches]
         rows = [entry.to_json() for entry in audit.entries]
     report = {"clean": audit.clean, "checked": audit.places, "hosts": rows, "caches": caches}
     if as_json or form == "json":

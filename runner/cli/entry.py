@@ -1,19 +1,39 @@
 """The console script. It imports nothing until it can take a Ctrl-C without a traceback."""
 
+import atexit
 import gc
 import os
 import sys
 
 
 def main() -> None:
+    """`run`, and then end the process without taking the interpreter apart, which costs a twentieth of a short run."""
+    codes: list[int] = []
+    atexit.register(_leave, codes)  # the first to be registered runs last: after every thread, and every other handler
+    try:
+        run()
+    except SystemExit as end:
+        codes += [end.code] if isinstance(end.code, int) else []
+        raise
+
+
+def run() -> None:
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
     sys.setswitchinterval(0.0005)  # or a thread that waits on a host stands behind the imports for 5 ms each time
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every package's metadata
     try:
-        from runner.cli.main import main as run
+        import runner.cli.main
 
-        run()
+        runner.cli.main.main()
     except KeyboardInterrupt:
         sys.exit(130)
-    finally:
-        gc.freeze()  # so that exiting does not walk every object
+
+
+def _leave(codes: list[int]) -> None:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):  # the interpreter deals with a stream that is closed or full
+        return
+    for code in codes:
+        os._exit(code)

@@ -3,7 +3,6 @@
 import errno
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from runner.hosts.link import Frame, Link
@@ -42,8 +41,7 @@ class Inventory(NamedTuple):
     outside: list[list[str]]  # with no sandbox: the kind and detail of each difference around the host
 
 
-@dataclass(frozen=True)
-class Execution:
+class Execution(NamedTuple):
     exit_code: int | None
     signal: int | None
     timed_out: bool

@@ -1,9 +1,8 @@
 """The user's named hosts. They can run commands on this machine, so they never come from a repository."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from runner.model.documents import Document
 from runner.model.schema import Schema, validate
@@ -15,8 +14,7 @@ class Config(Schema):
     hosts: dict[str, dict[str, Any]] = {}  # noqa: RUF012 (pydantic copies it)
 
 
-@dataclass(frozen=True)
-class Named:
+class Named(NamedTuple):
     """One entry of `hosts`. Its `host` key says which backend reads the other keys."""
 
     name: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from runner.model.limits import Limits
 from runner.worker.label import Label
@@ -32,8 +32,7 @@ class Stream(Protocol):
         """Let the other side see the end of its input. Never raises."""
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """What the user asked for."""
 
     target: str  # such as `docker` or `ssh://user@host`
@@ -73,8 +72,7 @@ class Connection:
     lacking: Mapping[str, str] = field(default_factory=dict)  # why each is missing, whatever the worker may find
 
 
-@dataclass(frozen=True)
-class Remnant:
+class Remnant(NamedTuple):
     """Something that carries a label."""
 
     label: Label
@@ -85,8 +83,7 @@ class Remnant:
     settle: float = 1  # seconds that it may be seen without a worker as a healthy host starts or ends
 
 
-@dataclass(frozen=True)
-class Cache:
+class Cache(NamedTuple):
     """Something that is kept between runs on purpose."""
 
     name: str

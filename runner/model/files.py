@@ -1,14 +1,13 @@
 """A file as git sees one: a mode and bytes."""
 
 import hashlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
 REGULAR, EXECUTABLE, SYMLINK = 0o100644, 0o100755, 0o120000
 MODES = (REGULAR, EXECUTABLE, SYMLINK)
 
 
-@dataclass(frozen=True)
-class File:
+class File(NamedTuple):
     mode: int  # one of MODES
     data: bytes  # for a symlink, its target
 

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from runner.model.limits import Limits
 from runner.model.patterns import Pattern, miscased
@@ -16,8 +17,7 @@ UNKNOWN = "\1"  # the rest of a word whose value is known only when the command 
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*"|\\.""")
 
 
-@dataclass(frozen=True)
-class PathRule:
+class PathRule(NamedTuple):
     text: str  # as written
     pattern: Pattern | None = None  # None for the bare tool
 
@@ -91,8 +91,7 @@ def first_match(rules: Iterable[PathRule], path: str) -> str | None:
     return next((rule.text for rule in rules if rule.matches(path)), None)
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(NamedTuple):
     """One list of a policy, `allow` or `deny`, by tool."""
 
     read: tuple[PathRule, ...] = ()

@@ -4,9 +4,8 @@ import json
 import os
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from runner.model.errors import RecordError
 from runner.model.files import sha256
@@ -57,8 +56,7 @@ class Writer:
         os.close(self._fd)
 
 
-@dataclass(frozen=True)
-class Damage:
+class Damage(NamedTuple):
     line: int  # counted from 1
     reason: str
     torn: bool = False  # only the last line is cut short, as after a crash

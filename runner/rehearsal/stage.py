@@ -2,8 +2,8 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from runner.hosts.client import Client, Execution
 from runner.hosts.host import Host
@@ -27,8 +27,7 @@ if TYPE_CHECKING:
     from runner.rehearsal.egress.proxy import Proxy
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     """What the hosts of one run share."""
 
     inputs: Inputs

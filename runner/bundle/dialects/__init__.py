@@ -1,8 +1,7 @@
 """The four forms of a ledger. A file's keys, not its name, say which one it is."""
 
 import importlib
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from runner.bundle.dialects.native import Common
 from runner.model.documents import Document
@@ -17,8 +16,7 @@ _MODELS = {
 }
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     document: Document
     dialect: str  # a key of _MODELS
     model: Common

@@ -1,10 +1,8 @@
 """What every dialect is made of: checked values, and the terms that a ledger comes down to."""
 
-import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -13,6 +11,7 @@ from runner.model.documents import Location
 from runner.model.errors import InputError
 from runner.model.patterns import Pattern
 from runner.model.schema import Schema, invalid, unknown_key
+from runner.model.spelling import nearest
 
 
 def _usable(text: str) -> str:
@@ -61,9 +60,8 @@ class Record(Schema):
     @classmethod
     def _no_misspelling(cls, value: Any) -> Any:
         for key in value if isinstance(value, dict) else ():
-            if key not in cls.model_fields:
-                for near in difflib.get_close_matches(key.lower(), cls.model_fields, n=1, cutoff=0.87):
-                    raise unknown_key(key, f"Did you mean '{near}'?")
+            if key not in cls.model_fields and (near := nearest(key.lower(), cls.model_fields, 0.87)):
+                raise unknown_key(key, f"Did you mean '{near}'?")
         return value
 
     @property
@@ -75,8 +73,7 @@ def written(at: Location, patterns: Sequence[str]) -> Written:
     return [((*at, index), pattern) for index, pattern in enumerate(patterns)]
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(NamedTuple):
     """What a dialect's own keys add to the native ones."""
 
     write: Written | None = None

@@ -2,7 +2,7 @@
 
 import re
 
-from runner.model.spelling import count
+from runner.model.spelling import count, first_of
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Controls, and what is invisible or reorders its neighbours. XML can hold everything else.
@@ -31,8 +31,7 @@ def excerpt(text: str, most: int) -> str:
 
 
 def some(items: list[str], most: int = 5) -> str:
-    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(short(item, 200) for item in items[:most]) + rest
+    return first_of([short(item, 200) for item in items[:most]] + items[most:], most)
 
 
 def sentence(text: str) -> str:
