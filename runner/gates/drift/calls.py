@@ -3,12 +3,14 @@
 import functools
 import json
 import shlex
+import signal
 from pathlib import Path
 from typing import Any
 
 from runner.gates.drift.pack import Fixture
 from runner.record.results import Result
 from runner.rehearsal.calls import Call
+from runner.rehearsal.rules.evidence import KILLED
 
 TIMED_OUT = {"$timeout": True}
 _LOADED = b"loaded\n"
@@ -47,6 +49,8 @@ def output_of(fixture: Fixture, result: Result, stdout: bytes, stderr: bytes) ->
         raise NoOutputError(f"it was not run: {result.stderr}")
     if result.truncated:
         raise NoOutputError("its output is over the policy's `limits.output`")
+    if result.status != "timeout" and (result.signal == signal.SIGKILL or result.exit_code == KILLED):
+        raise NoOutputError("it was killed; if for want of memory, raise the policy's `limits.memory`")
     if fixture.kind != "command":
         return _answer(result, stdout)
     if result.status == "timeout":

@@ -7,6 +7,8 @@ from typing import Any
 from runner.bundle.dialects.rules import Evidence
 from runner.rehearsal.rules.model import Check
 
+KILLED = 137  # how a shell reports a child that got SIGKILL, as for want of memory
+
 _FAILED_A_TEST = re.compile(r"AssertionError|ERR_ASSERTION|^FAILED \S+::|^(?:=+ )?[1-9]\d* failed\b|^--- FAIL", re.M)
 _DID_NOT_START = re.compile(
     r"No module named|ImportError|SyntaxError|IndentationError|can't open file|_FailedTest|Ran 0 tests|no tests ran"
@@ -19,8 +21,10 @@ _DID_NOT_START = re.compile(
 
 def why_not_started(result: Mapping[str, Any]) -> str | None:
     """For a command that did not pass. It goes by the exit code, then by what common test runners print."""
-    if result["status"] == "timeout" or result["exit_code"] is None:
+    if result["status"] == "timeout" or result["exit_code"] in (None, KILLED):
         return "it timed out" if result["status"] == "timeout" else "it was killed"
+    if result["exit_code"] == 0:
+        return "it exits 0, and fails only for changing a file that it may not"
     if result["exit_code"] in (126, 127):
         return f"exit {result['exit_code']}: its program is missing, or cannot be run"
     output = re.sub(r"\x1b\[[0-9;]*m", "", f"{result['stdout']}\n{result['stderr']}")
