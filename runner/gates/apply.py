@@ -1,6 +1,5 @@
 """Bringing a run's change into the clone, with its review packet. All of it happens, or none."""
 
-import contextlib
 import os
 import re
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 from runner.bundle.bundle import open_bundle
 from runner.bundle.git import GitError, batches, git, records
 from runner.bundle.patches import build_patch
+from runner.bundle.repository import resolve
 from runner.bundle.uncommitted import WorkingTree
 from runner.gates.change import Files, is_record
 from runner.gates.packet import write_packet
@@ -89,10 +89,10 @@ class Application:
 
     def _moved_since(self, pin: str) -> list[str]:
         """The files to change that HEAD has in another version than the pin."""
-        with contextlib.suppress(GitError):  # HEAD has no commit
-            changed = records(git(self._root, "diff-tree", "-r", "-z", "--name-only", pin, "HEAD", "--"))
-            return sorted(self._needed.keys() & changed)
-        return []
+        if not (head := resolve(self._root, "HEAD")):
+            return []
+        changed = records(git(self._root, "diff-tree", "-r", "-z", "--name-only", pin, head, "--"))
+        return sorted(self._needed.keys() & changed)
 
     def _uncommitted(self, paths: list[str]) -> set[str]:
         flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")

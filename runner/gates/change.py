@@ -117,14 +117,17 @@ class Change:
 
     def trusted(self, path: str) -> Document | None:
         """A file as the base has it. Rules come from here."""
-        return _document(path, self._at(self.base, path), "base")
+        return _document(path, self.at(self.base, path), "base")
 
     def proposed(self, path: str) -> Document | None:
         """A file as the change has it. It is the author's word."""
         return _document(path, self.after(path), "change")
 
+    def at(self, commit: str, path: str) -> File | None:
+        return next(self.load([self._list(commit, path).get(path)])) if is_safe_path(path) else None
+
     def before(self, path: str) -> File | None:
-        return self._at(self.merge_base, path)
+        return self.at(self.merge_base, path)
 
     def after(self, path: str) -> File | None:
         return next(self.load([self._entries[path][1]])) if path in self._entries else self.before(path)
@@ -186,9 +189,6 @@ class Change:
         listing: Sequence[str] = records(git(self.repo, "ls-tree", "-r", "-z", "--full-tree", commit, "--", path))
         rows = (record.split("\t", 1) for record in listing)
         return {name: _entry(*description.split()[::2]) for description, name in rows}
-
-    def _at(self, commit: str, path: str) -> File | None:
-        return next(self.load([self._list(commit, path).get(path)])) if is_safe_path(path) else None
 
 
 def is_record(path: str) -> bool:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from runner.bundle.dialects.pairing import Keep, PairingTranscript
-from runner.bundle.git import GitError, git
+from runner.bundle.git import git
 from runner.bundle.ledger import load_ledger
 from runner.gates import pairing_shared as shared
 from runner.gates.change import Change, Finding
@@ -13,8 +13,6 @@ from runner.model.documents import Document
 from runner.model.errors import InputError
 
 NAME = "pairing-transcript.json"
-
-_MOST_VERSIONS = 200
 
 
 def applies(change: Change) -> bool:
@@ -63,11 +61,12 @@ def _dead_ends(change: Change, document: Document, transcript: PairingTranscript
 def _earlier_keeps(change: Change, session: str | None) -> Iterator[Keep]:
     """Those of this session, in the base and in the change's own commits."""
     span = f"{change.merge_base}..{change.head or 'HEAD'}"
-    commits = git(change.repo, "rev-list", f"--max-count={_MOST_VERSIONS}", span, "--", NAME).decode().split()
+    commits = git(change.repo, "rev-list", "--full-history", span, "--", NAME).decode().split()
     for commit in (change.base, *reversed(commits)):
-        with contextlib.suppress(GitError, InputError):  # it was absent then, or half written
-            data = git(change.repo, "cat-file", "blob", f"{commit}:{NAME}")
-            earlier = shared.model_of(Document(NAME, data), PairingTranscript)
+        if (file := change.at(commit, NAME)) is None:
+            continue
+        with contextlib.suppress(InputError):  # it was half written then
+            earlier = shared.model_of(Document(NAME, file.data), PairingTranscript)
             if earlier.keep and earlier.session_id == session:
                 yield earlier.keep
 

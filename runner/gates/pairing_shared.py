@@ -84,7 +84,12 @@ def runs_with(change: Change) -> Iterator[RunDirectory]:
 
 def lines_of(directory: RunDirectory, kind: str) -> list[Line]:
     with directory.open(names.TRANSCRIPT) as handle:
-        return [line for line in Reader(handle) if line["type"] == kind]
+        reader = Reader(handle)
+        lines = [line for line in reader if line["type"] == kind]
+    if damage := reader.damage:
+        message = f"line {damage.line} of a run's transcript is not sound: {damage.reason}"
+        raise InputError(message, hint="Get an unaltered copy of the run; `rehearse verify` checks one.")
+    return lines
 
 
 def run_clean(change: Change, own: Document, commands: Sequence[str], files: Files) -> list[Line]:

@@ -145,7 +145,7 @@ def test_a_second_keep_is_refused(repo, tmp_path):
     refused(repo, "one-keep", "pair", "keep", "Something else")
     commit(repo, typed(keep={"id": "k2", "proving_command": "true"}))
     assert [each["rule"] for each in failures(repo)] == ["one-keep"]
-    unread = git_that(tmp_path, f"{git(repo, 'rev-parse', 'HEAD~')}:pairing", "kill -KILL $$")
+    unread = git_that(tmp_path, f"{git(repo, 'rev-parse', 'HEAD~')} -- pairing", "kill -KILL $$")
     done = rehearse("gate", "--base", "main", "--only", "pairing", cwd=repo, env=unread)
     assert (done.returncode, "git was killed" in done.stdout) == (1, True)
 

@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from runner.bundle.git import GitError, git
+from runner.bundle.git import git
 from runner.bundle.inputs import at_root
+from runner.bundle.source import GitSource, read_file
 from runner.gates.drift.captures import LARGEST, Capture
-from runner.gates.drift.ledger import DRIFTS, added, find_ledger, parse, parse_history
+from runner.gates.drift.ledger import DRIFTS, PLACES, added, find_ledger, parse, parse_history
 from runner.gates.drift.report import Report, describe_missed
 from runner.gates.drift.score import CLASSES
 from runner.model.documents import Document
@@ -100,11 +101,11 @@ def _accepted_since(clone: Path, since: datetime) -> list[dict[str, Any]]:
     """From git, so that it covers the whole team, and not only this machine."""
     last = os.fsdecode(git(clone, "rev-list", "-1", "--first-parent", f"--before={since.isoformat()}", "HEAD", "--"))
 
+    source = GitSource(clone, last.strip())
+    listed = source.entries(PLACES) if last else {}
+
     def then(path: str) -> Document | None:
-        try:
-            return Document(path, git(clone, "cat-file", "blob", f"{last.strip()}:{path}")) if last else None
-        except GitError:
-            return None
+        return Document(path, read_file(source, listed[path]).data) if path in listed else None
 
     rows = parse(find_ledger(lambda path: at_root(clone, path)))[DRIFTS]
     return [rows[index] for index in added(rows, parse_history(find_ledger(then))[DRIFTS])]
