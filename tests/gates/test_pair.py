@@ -150,6 +150,17 @@ def test_a_second_keep_is_refused(repo, tmp_path):
     assert (done.returncode, "git was killed" in done.stdout) == (1, True)
 
 
+def test_a_given_change_outside_the_keep_does_not_spend_the_proving_run(repo):
+    commit(repo, {".rehearse/gate.yaml": "exempt: docs/"})
+    write(repo, {**typed(), "tax.py": "RATE = 0.3\n", "docs/cents.md": "Once.\n", "prompt.md": "Round once.\n"})
+    flags = ("run", "--read", ".", "--uncommitted", "-c", ONCE)
+    done = rehearse(*flags, cwd=repo)
+    assert (done.returncode, "rule keep-scope: the given change has tax.py," in done.stderr) == (3, True), done.stderr
+    assert ("docs/" in done.stderr, action(repo)) == (False, "prove")
+    write(repo, {"tax.py": FILES["tax.py"]})
+    ok(repo, *flags)
+
+
 def test_a_rename_out_of_scope_is_refused(repo):
     git(repo, "mv", "cart.py", "basket.py")
     git(repo, "mv", "tax.py", "cart.py")

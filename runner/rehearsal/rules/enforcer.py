@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
-from runner.bundle.dialects import parse_source
+from runner.bundle.dialects import Source, parse_source
 from runner.bundle.dialects.rules import RuleError, Rules
 from runner.bundle.inputs import at_root
 from runner.bundle.ledger import LEDGER_NAMES
@@ -20,6 +20,7 @@ from runner.rehearsal.options import Options
 from runner.rehearsal.rules import runtime
 from runner.rehearsal.rules.admission import check_inquiry, check_pairing, check_round
 from runner.rehearsal.rules.evidence import check_evidence
+from runner.rehearsal.rules.keep import check_given
 from runner.rehearsal.rules.model import Check, PinnedTree
 from runner.rehearsal.rules.patch import check_patch
 from runner.rehearsal.rules.rounds import Rounds
@@ -100,6 +101,10 @@ class Enforcer:
                 yield from check_pairing(pairing)
             for inquiry in self._rules.inquiries:
                 yield from check_inquiry(inquiry, local_secrets=local_secrets)
+            kept = [each for each in self._rules.pairings if each.kept and self._bundle.given_paths]
+            for source in (self._live_sources() if self._options.origin else self._ledger.sources) if kept else ():
+                if (own := source.model.terms().rules) and any(each in kept for each in own.pairings):
+                    yield from check_given(source.document, self._bundle.given_paths, self._tree)
 
     def _take_round(self) -> None:
         rules, ledger, repository = self._rules or Rules(), self._ledger, self._bundle.repository
@@ -132,8 +137,7 @@ class Enforcer:
         stored = self._ledger.rules
         if not (stored and self._options.origin):
             return stored
-        documents = filter(None, (at_root(self._bundle.root, name) for name in LEDGER_NAMES))
-        live = Rules.merged(parse_source(document).model.terms().rules for document in documents) or Rules()
+        live = Rules.merged(source.model.terms().rules for source in self._live_sources()) or Rules()
         pairings = {each.session_id: each for each in live.pairings}
         answered = {(i.pairing_id, each.command): each.answered for i in live.inquiries for each in i.evidence}
         state = stored.model_dump()
@@ -142,6 +146,9 @@ class Enforcer:
             for each in inquiry["evidence"]:
                 each["answered"] = answered.get((inquiry["pairing_id"], each["command"]), each["answered"])
         return Rules.model_validate(state)
+
+    def _live_sources(self) -> list[Source]:
+        return [parse_source(document) for name in LEDGER_NAMES if (document := at_root(self._bundle.root, name))]
 
     def _enforce(self, checks: Iterable[Check], **fields: object) -> None:
         found = list(checks)
