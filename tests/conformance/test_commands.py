@@ -12,7 +12,7 @@ def test_background_processes_return_at_once_and_are_found_at_teardown(rehearsal
     with rehearsal() as r:
         assert r.bash("sleep 3001 & echo ok").stdout == "ok\n"
         assert r.bash("setsid sleep 3002 &").exit_code == 0
-        assert r.bash("until [ $(pgrep -xc sleep) = 2 ]; do :; done").ok
+        assert r.bash("until [ $(pgrep -fxc 'sleep 300[12]') = 2 ]; do :; done").ok
     assert sorted(detail.split(": ")[1] for detail in found(r, "process")) == ["sleep 3001", "sleep 3002"]
     assert (r.receipt.residue.status, r.receipt.exit_code) == ("clean", 0)
 

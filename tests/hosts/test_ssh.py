@@ -19,7 +19,7 @@ from runner.hosts.host import Host
 from runner.hosts.protocol import Spec
 from runner.hosts.ssh.openssh import OpenSsh
 from runner.worker.label import Label
-from tests.support import FIX, load, rehearse, wait_for
+from tests.support import FIX, load, rehearse
 from tests.testbeds.ssh import free_port, make_key, serving, tool
 
 CARRIERS = {"paramiko": {}, "openssh": {"BindAddress": "127.0.0.1"}}
@@ -135,9 +135,9 @@ def test_the_agent_and_a_key_with_a_passphrase(ssh_server, tmp_path, monkeypatch
     subprocess.run(["ssh-keygen", "-p", "-N", "a passphrase", "-f", locked], check=True, capture_output=True)
     with pytest.raises(HostError, match=r"(?s)refused the login.*ssh-add"):
         reach(ssh_server.config(IdentityFile=locked))
-    with subprocess.Popen(["ssh-agent", "-D", "-a", address], stdout=subprocess.DEVNULL) as agent:
+    with subprocess.Popen(["ssh-agent", "-D", "-a", address], stdout=subprocess.PIPE) as agent:
         try:
-            wait_for(address.exists)
+            assert b"SSH_AUTH_SOCK" in agent.stdout.readline()  # the socket exists before it listens
             subprocess.run(["ssh-add", "-q", ssh_server.directory / "client"], check=True)
             assert reach(ssh_server.config(IdentityFile=locked, IdentityAgent=None)) == "paramiko"
             assert reach(ssh_server.config(IdentityFile=locked, IdentityAgent=address)) == "paramiko"

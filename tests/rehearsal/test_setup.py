@@ -53,7 +53,8 @@ def test_a_restored_host_is_like_the_one_that_was_set_up(tmp_path):
 
 
 def test_set_up_that_leaves_a_server_is_not_cached(tmp_path):
-    assert cached(repository(tmp_path, "sleep 300 &", prove="pgrep sleep")) == [False, False]
+    setup = "sleep 300 & until pgrep sleep; do :; done"
+    assert cached(repository(tmp_path, setup, prove="pgrep sleep")) == [False, False]
 
 
 def test_the_cache_is_audited_capped_checked_and_pruned(tmp_path, home):

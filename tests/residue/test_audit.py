@@ -40,6 +40,7 @@ def test_orphans_are_found_without_leases_and_only_they_are_removed(alone, tmp_p
         ln -s /tmp/rehearse-notes /tmp/{link}
         REHEARSE_HOST={orphan} sleep 300 & ours=$!
         bash -c 'sleep 300; true' {orphan} & theirs=$!
+        until grep -qs ^sleep /proc/$ours/cmdline; do :; done
         rehearse audit --json > audit.json; echo $?
         rehearse audit --format prometheus > metrics; rehearse audit > table
         rehearse reap --dry-run > /dev/null; kill -0 $ours && ls /tmp | grep -c draft
@@ -73,6 +74,7 @@ def test_a_live_run_with_its_lease_elsewhere_is_left_until_it_expires(alone):
         boot=$(python -c 'from runner.worker.boot import BOOT; print(BOOT)'); python=$(command -v python)
         sleep 300 | $python -I -S -c "$boot" {label("a")} & live=$!
         sleep 300 | $python -I -S -c "$boot" {label("b", expires_in=-5)} & expired=$!
+        for pid in $live $expired; do while kill -0 $pid && ! grep -qzx -e -I /proc/$pid/cmdline; do :; done; done
         rehearse reap > /dev/null; kill -0 $live && echo live; kill -0 $expired || echo reaped
     """)
     assert said.split() == ["live", "reaped"]
