@@ -95,9 +95,11 @@ def wait_for(condition, seconds=60):
 
 
 def transcript(directory, kind=None):
-    """The whole lines written so far."""
-    path = Path(directory, "transcript.jsonl")
-    lines = map(json.loads, path.read_bytes().split(b"\n")[:-1] if path.exists() else [])
+    """The whole lines written so far. A batch may move the directory away at any moment."""
+    try:
+        lines = map(json.loads, Path(directory, "transcript.jsonl").read_bytes().split(b"\n")[:-1])
+    except FileNotFoundError:
+        return []
     return [line for line in lines if kind in (None, line["type"])]
 
 
