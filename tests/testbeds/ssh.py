@@ -1,5 +1,6 @@
 """A private OpenSSH server on loopback, with an unprivileged user."""
 
+import atexit
 import contextlib
 import fcntl
 import itertools
@@ -28,8 +29,12 @@ def make_key(path, kind="ed25519", passphrase=""):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It refuses connections until a server is told to listen there, and the kernel gives it to no other test."""
+    bound = socket.socket()
+    atexit.register(bound.close)
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    bound.bind(("127.0.0.1", 0))
+    return bound.getsockname()[1]
 
 
 class Server:
