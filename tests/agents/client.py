@@ -28,7 +28,9 @@ class Client:
         return self.sent
 
     def ask(self, method, **params):
-        wanted = self.begin(method, **params)
+        return self.result(self.begin(method, **params))
+
+    def result(self, wanted):
         return next(reply for reply in map(json.loads, self.process.stdout) if reply.get("id") == wanted)["result"]
 
     def call(self, name, **arguments):

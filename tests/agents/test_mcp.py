@@ -8,6 +8,7 @@ import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client
 
 from tests.agents.client import Client
+from tests.servers import serving
 from tests.support import FIX, PROJECT, REHEARSE, load, rehearse, transcript, wait_for, write
 
 
@@ -73,13 +74,20 @@ def test_the_run_finishes_however_the_client_leaves(client, out, leaving):
 
 
 def test_it_answers_during_set_up(client, project, out):
-    write(project, {"ledger.yaml": PROJECT["ledger.yaml"] + "setup: [sleep 6]\n"})
-    client = client()
-    client.initialize()
-    assert client.ask("tools/list")["tools"]
-    assert not transcript(out, "setup")
-    assert client.call("Bash", command="echo ready") == "ready\n"
-    client.process.communicate(timeout=60)
+    with serving() as server:
+        fetch = f"python -c 'import urllib.request as u; u.urlopen(\"http://{server.authority}/go\")'"
+        setup = json.dumps(f"until {fetch}; do sleep 0.1; done")
+        policy = json.dumps({"allow": "Bash", "network": {"setup": server.authority}})
+        write(project, {"ledger.yaml": f"{PROJECT['ledger.yaml']}setup: {setup}\n", "policy.json": policy})
+        client = client()
+        client.initialize()
+        wait_for(lambda: server.seen)
+        assert client.ask("tools/list")["tools"]
+        assert not transcript(out, "setup")
+        number = client.begin("tools/call", name="Bash", arguments={"command": "echo ready"})
+        server.pages["/go"] = b""
+        assert client.result(number)["content"][0]["text"] == "ready\n"
+        client.process.communicate(timeout=60)
 
 
 def test_cancelling_a_call_kills_its_command_alone(client, out):
