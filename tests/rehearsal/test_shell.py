@@ -47,6 +47,12 @@ class Person:
         self.type("\x04", "directory")
         return self.process.wait(60)
 
+    def hang_up(self):
+        """Only once, since by a second time the number may be another file's."""
+        fd, self.fd = self.fd, None
+        if fd is not None:
+            os.close(fd)
+
 
 @pytest.fixture
 def sit(project, tmp_path):
@@ -61,8 +67,7 @@ def sit(project, tmp_path):
     for person in seated:
         person.process.terminate()
         person.process.wait(60)
-        with contextlib.suppress(OSError):
-            os.close(person.fd)
+        person.hang_up()
 
 
 def piped(project, text, *flags):
@@ -120,6 +125,7 @@ def test_history_lasts_is_redacted_and_keeps_a_block_whole(sit, home):
     second.type("\x10\n")
     assert steps(second.out) == [(block, "ok")]
     assert len(history.read_bytes().splitlines()) == 1001
+    second.finish()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
@@ -127,7 +133,7 @@ def test_a_signal_or_a_closed_terminal_tears_down_and_keeps_the_work(sit, number
     person = sit()
     person.type(f"{FIX}\n")
     wait_for(lambda: ") S " in open(f"/proc/{person.process.pid}/stat").read())  # noqa: SIM115
-    os.close(person.fd) if number == signal.SIGHUP else person.process.terminate()
+    person.hang_up() if number == signal.SIGHUP else person.process.terminate()
     person.process.wait(60)
     receipt = load(person.out)
     assert person.process.returncode == receipt["exit_code"] == 128 + number
