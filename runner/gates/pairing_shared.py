@@ -13,13 +13,14 @@ from runner.bundle.request import Request
 from runner.bundle.scope import Scope
 from runner.bundle.source import GitSource
 from runner.gates.change import Change, Files, Finding
+from runner.gates.settings import APPLIED
 from runner.model.documents import Document
 from runner.model.errors import HostError, InputError
 from runner.model.patterns import PatternSet
 from runner.record import directory as names
 from runner.record.directory import RunDirectory
 from runner.record.lines import Line, Reader
-from runner.record.receipt import json_bytes
+from runner.record.receipt import json_bytes, read_receipt
 from runner.rehearsal.lifecycle import Run
 from runner.rehearsal.rules.model import Check, PinnedTree
 from runner.rehearsal.rules.patch import check_patch
@@ -38,7 +39,7 @@ def model_of(document: Document, dialect: type[M]) -> M:
 
 
 def is_present(change: Change, name: str) -> bool:
-    return bool(change.after(name) or change.trusted(name))
+    return bool(change.after(name) or change.trusted(name)) or _governed_a_run(change, name)
 
 
 def missing(change: Change, name: str, gate: str) -> Finding:
@@ -46,7 +47,17 @@ def missing(change: Change, name: str, gate: str) -> Finding:
     retired = change.before(name) and not change.files.keys() - {name} and gate not in (change.settings.require or ())
     if retired:
         return Finding("note", "missing", "the change only removes this, which ends its rules", name)
+    if _governed_a_run(change, name):
+        return Finding("failed", "missing", "a run of this change was made under it, so commit it too", name)
     return Finding("failed", "missing", "it is missing; `rehearse pair start` writes one", name)
+
+
+def _governed_a_run(change: Change, name: str) -> bool:
+    """Whether a run that comes with the change took this ledger from the repository's root."""
+    if not any(path.startswith(f"{APPLIED}/") and path.endswith(f"-{name}") for path in change.all_paths):
+        return False  # a run keeps a copy of each ledger, so no receipt need be read
+    sources = (source for directory in runs_with(change) for source in read_receipt(directory).bundle.sources)
+    return any(source.get("name") == name and source.get("origin") != "flag" for source in sources)
 
 
 def drafted(change: Change) -> Files:

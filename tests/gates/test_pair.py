@@ -104,6 +104,10 @@ def test_from_the_first_question_to_a_passing_gate(repo, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"is step 2 of run {first['id']}" in done.stdout and "passes on a clean checkout" in done.stdout
 
+    git(repo, "rm", "--quiet", NAME)
+    done = rehearse("gate", "--base", "main", "--staged", cwd=repo)
+    assert (done.returncode, "was made under it, so commit it too" in done.stdout) == (1, True)
+
 
 def test_a_draft_needs_a_question_even_with_no_files_named(repo):
     ok(repo, "pair", "start")

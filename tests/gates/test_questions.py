@@ -85,6 +85,10 @@ def test_from_the_first_question_to_a_passing_gate(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "3 of 3 rounds" in done.stdout and "fails on the base" in done.stdout
 
+    git(repo, "rm", "--quiet", "question-ledger.json")
+    done = rehearse("gate", "--base", "main", "--staged", cwd=repo)
+    assert (done.returncode, "was made under it, so commit it too" in done.stdout) == (1, True)
+
 
 def test_round_four_is_refused(repo, tmp_path):
     write(repo, ledger(status="answered"))
