@@ -26,9 +26,8 @@ class Host:
         connection = self.backend.create(spec)
         self.link = Link(connection.stream)
         lifetime = max(1, spec.label.expires - time.time())
-        hello = self.link.start(
-            connection.entry, {**connection.config, "lifetime": lifetime}, same_python=connection.same_python
-        )
+        config = {**connection.config, "lifetime": lifetime}
+        hello = self.link.start(connection.entry, config, same_python=connection.same_python, masked=connection.logged)
         client = Client(self.link)
         if "no_sandbox" in hello:
             raise protections.NoSandboxError(client.typed(hello["no_sandbox"], str)[:500])

@@ -16,6 +16,7 @@ from runner.hosts.protocol import Stream
 from runner.model.errors import HostError, InputError
 from runner.worker import boot
 from runner.worker.frames import FrameError, Header, Unpacker, pack
+from runner.worker.mask import Mask
 
 _MOST_NOISE = 1 << 20  # what a login shell may print before the worker speaks
 _SLICE = 0.1  # seconds between looks at whether to cancel
@@ -62,14 +63,21 @@ class Link:
         self.turn = threading.Lock()  # held from a request to its answer
         self._stream = stream
         self._unpacker = Unpacker()
+        self._mask: Mask | None = None
         self._sending = threading.Lock()
         self._closed = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def start(self, entry: str, config: Mapping[str, Any], *, same_python: bool = False) -> Header:
+    def start(
+        self, entry: str, config: Mapping[str, Any], *, same_python: bool = False, masked: bool = False
+    ) -> Header:
         """Run a module of the worker on the other side, and return its first frame."""
         marker = os.urandom(16).hex()
-        line = boot.first_line(_sources(same_python), entry, {**config, "marker": marker, "silence": self.silence})
+        config = {**config, "marker": marker, "silence": self.silence}
+        if masked:
+            config["key"] = os.urandom(32).hex()
+            self._mask = Mask(config["key"])
+        line = boot.first_line(_sources(same_python), entry, config)
         with contextlib.suppress(OSError):  # what it said before it ended explains more than this error would
             self._stream.send(line, self.silence)
         noise, deadline = b"", time.monotonic() + max(self.silence, 60)
@@ -78,7 +86,7 @@ class Link:
             if data == b"" or len(noise) > _MOST_NOISE or time.monotonic() > deadline:
                 self.fail("the worker did not start", noise[-500:].decode("utf-8", "replace").strip())
             noise += data or b""
-        self._unpacker.feed(noise.partition(marker.encode())[2])
+        self._feed(noise.partition(marker.encode())[2])
         return self.answer(max(self.silence, 60))[0]
 
     def in_background(self, work: Callable[[], None], pause: float) -> None:
@@ -147,7 +155,7 @@ class Link:
         data = self._receive(seconds)
         if data == b"":
             self.fail("the host ended unexpectedly")
-        self._unpacker.feed(data or b"")
+        self._feed(data or b"")
         return bool(data)
 
     def fail(self, what: str, detail: str = "") -> NoReturn:
@@ -169,6 +177,9 @@ class Link:
             return self._stream.receive(seconds)
         except OSError:
             return b""
+
+    def _feed(self, data: bytes) -> None:
+        self._unpacker.feed(self._mask.apply(data) if self._mask else data)
 
     def _next_answer(self) -> Frame | None:
         try:

@@ -70,6 +70,7 @@ class Connection:
     remedies: Mapping[str, str] = field(default_factory=dict)  # how to gain each protection, should it be lacking
     same_python: bool = False  # it runs this very interpreter, so it can be sent bytecode
     lacking: Mapping[str, str] = field(default_factory=dict)  # why each is missing, whatever the worker may find
+    logged: bool = False  # the runtime logs the worker's output, though not its input
 
 
 class Remnant(NamedTuple):

@@ -9,6 +9,7 @@ from collections import deque
 from typing import Callable
 
 from runner.worker.frames import CHUNK, Header, Unpacker, pack
+from runner.worker.mask import Mask
 
 
 class Hangup(BaseException):
@@ -16,8 +17,9 @@ class Hangup(BaseException):
 
 
 class Channel:
-    def __init__(self, incoming: int, outgoing: int, silence: float, lifetime: float) -> None:
+    def __init__(self, incoming: int, outgoing: int, silence: float, lifetime: float, key: str | None) -> None:
         self._incoming, self._outgoing = incoming, outgoing
+        self._mask = Mask(key) if key else None
         os.set_blocking(outgoing, False)
         self._silence = silence
         self._heard = self._spoke = time.monotonic()
@@ -64,7 +66,8 @@ class Channel:
             self.send({"event": "ping"})
 
     def send(self, header: Header, payload: bytes = b"") -> None:
-        self.write(pack(header, payload))
+        frame = pack(header, payload)
+        self.write(self._mask.apply(frame) if self._mask else frame)
 
     def write(self, data: bytes) -> None:
         view = memoryview(data)

@@ -28,7 +28,7 @@ def main(config: Header, sources: dict[str, str | bytes]) -> None:
     incoming, outgoing = (os.dup(fd) for fd in config.get("stream", (0, 1)))
     for fd in config.get("stream", ()):
         os.close(fd)
-    channel = Channel(incoming, outgoing, config["silence"], config["lifetime"])
+    channel = Channel(incoming, outgoing, config["silence"], config["lifetime"], config.get("key"))
     worker = Worker(channel, config)
     if "stream" in config:
         os.write(0, b"+")  # the keeper now knows that this sandbox works

@@ -23,6 +23,19 @@ def label_for(role, seconds=600, age=0):
     return Label("0" * 12, role, "someone@elsewhere", now - age, now + seconds)
 
 
+def test_the_pods_log_shows_no_output_and_no_file(kubernetes_rehearsal, kubernetes_namespace):
+    with kubernetes_rehearsal() as r:
+        _, pod, _ = kubernetes_namespace.objects()
+        assert r.bash("echo confidential | tee /dev/stderr a.txt").stdout == "confidential\n"
+        assert r.read("a.txt").stdout.count("confidential") == 1
+        r.bash("seq 200000")  # a runtime logs whole lines only, so this pushes the rest through
+        log = kubernetes_namespace.kubectl("logs", pod["metadata"]["name"])
+    assert "<limits" in log
+    assert len(log) > 100_000
+    assert "confidential" not in log
+    assert 'a.txt"' not in log
+
+
 def test_the_pod_is_confined_and_the_receipt_says_how(kubernetes_rehearsal, kubernetes_namespace):
     limits = {"memory": "200m", "cpus": 1.5, "lifetime": 900}
     with kubernetes_rehearsal(limits=limits, requests=None) as r:
@@ -31,7 +44,6 @@ def test_the_pod_is_confined_and_the_receipt_says_how(kubernetes_rehearsal, kube
         assert r.bash("ls /var/run/secrets; grep -e secrets -e kube-api /proc/mounts").stdout == ""
         assert "unreachable" in r.bash(GREET).stderr
         size = int(r.bash("df -B1 --output=size /workspace").stdout.split()[1])
-        assert "nobody" in kubernetes_namespace.kubectl("logs", pod["metadata"]["name"])  # as the threat model warns
     spec, host = pod["spec"], r.receipt.hosts[0]
     assert spec["automountServiceAccountToken"] is False
     for container in spec["initContainers"] + spec["containers"]:

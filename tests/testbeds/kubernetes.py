@@ -58,7 +58,9 @@ class Cluster:
         """The output of `kubectl` as the administrator, which must succeed."""
         flags = [f"--kubeconfig={self.state}/admin.json", f"--cache-dir={self.state}/cache"]
         command = ["kubectl", *flags, *map(str, args)]
-        done = subprocess.run(command, env={"PATH": PATH}, input=stdin, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            command, env={"PATH": PATH}, input=stdin, capture_output=True, errors="replace", timeout=120
+        )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()
 

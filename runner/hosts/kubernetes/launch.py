@@ -93,6 +93,7 @@ class Launch:
             declared=frozenset(["network"] * settings.network_policy_enforced),
             remedies={"network": _OPEN_NETWORK},
             lacking=lacking,
+            logged=True,
         )
 
     def _attached(self, watch: PodWatch, pod: Object) -> Attachment:
