@@ -84,7 +84,8 @@ def gate_command(
         if hooked and (reason := hook.why_not_judged(change)):
             say(f"Not judged: {reason}.", colour="yellow", err=True)
             return Exit.PASSED
-        verdicts = judge(change, only, [store.find(name, change.repo) for name in runs], replay=replay)
+        change.named = [store.find(name, change.repo) for name in runs]
+        verdicts = judge(change, only, replay=replay)
         if not (head or staged or hooked) and (paths := _uncommitted(change.repo)):
             notice(f"this judges HEAD, without what is uncommitted in {some(paths)}")
     passed = all(verdict.passed for verdict in verdicts)

@@ -68,10 +68,9 @@ def _source_of_truth(change: Change, runtime: Runtime) -> Iterator[Finding]:
 
 
 def _hosts(change: Change, runtime: Runtime) -> Iterator[Finding]:
-    runs = list(shared.runs_with(change))
-    if not runs:
+    if not change.runs:
         yield Finding("note", "runtime", "unchecked: no run comes with the change to show its host's runtime")
-    for directory in runs:
+    for directory in change.runs:
         drafting = [line for line in shared.lines_of(directory, "host") if line.get("role") == "draft"]
         asked = [line for line in shared.lines_of(directory, "check") if line.get("language") == runtime.language]
         version = asked[-1].get("version") if asked else drafting and drafting[0].get("env", {}).get(runtime.language)

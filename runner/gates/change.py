@@ -11,6 +11,7 @@ from typing import Literal, Self
 
 from runner.bundle.git import GitError, git, read_blobs, records
 from runner.bundle.inputs import POLICY_NAME
+from runner.bundle.ledger import RECORDS
 from runner.bundle.patches import build_patch, is_safe_path
 from runner.bundle.repository import open_repository
 from runner.gates.settings import APPLIED, CITED, SETTINGS, Settings
@@ -26,8 +27,6 @@ from runner.rehearsal.options import Options
 Entry = tuple[int, str]  # a mode and an object's id
 Files = dict[str, tuple[File | None, File | None]]
 
-# The review's own records. They travel in the pull request, and no scope covers them.
-RECORDS = ("pairing-transcript.json", "question-ledger.json", "drift_ledger.json", "review_fixtures/drift_ledger.json")
 _GITLINK = 0o160000
 
 
@@ -46,6 +45,7 @@ class Change:
     def __init__(self, repo: str, base: str, head: str | None, options: Options, index: str | None = None) -> None:
         """`options` has the reviewer's host, for a gate that must run something. `index` is a hook's index file."""
         self._chosen = options
+        self.named: Sequence[RunDirectory] = ()  # runs that the reviewer supplies, in place of the packets
         self._resources = contextlib.ExitStack()
         self._env = {"GIT_INDEX_FILE": index} if index else {}
         repository, self.base = open_repository(repo, base)
@@ -86,6 +86,11 @@ class Change:
         """The folders of the applied runs in which the change adds or alters a file."""
         written = (path for path, (_, after) in self._entries.items() if after and path.startswith(f"{APPLIED}/"))
         return sorted({"/".join(path.split("/")[:3]) for path in written})
+
+    @cached_property
+    def runs(self) -> list[RunDirectory]:
+        """The runs that answer for the change. The receipt gate is what verifies them."""
+        return list(self.named) or [directory for folder in self.packets if (directory := self.unpack(folder))]
 
     @cached_property
     def files(self) -> Files:

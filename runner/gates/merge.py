@@ -11,7 +11,6 @@ from runner.gates.change import Change, Finding
 from runner.gates.settings import SETTINGS, GateName
 from runner.model.errors import RehearseError
 from runner.model.patterns import PatternSet
-from runner.record.directory import RunDirectory
 
 GATES: tuple[str, ...] = get_args(GateName)
 
@@ -29,7 +28,7 @@ class Verdict:
         return all(finding.status != "failed" for finding in self.findings)
 
 
-def judge(change: Change, only: Sequence[str], runs: Sequence[RunDirectory], *, replay: bool) -> list[Verdict]:
+def judge(change: Change, only: Sequence[str], *, replay: bool) -> list[Verdict]:
     required = ["receipt"] if change.settings.require is None else change.settings.require
     verdicts = [Verdict("settings", found)] if (found := list(_settings(change))) else []
     chosen = 0
@@ -37,9 +36,9 @@ def judge(change: Change, only: Sequence[str], runs: Sequence[RunDirectory], *, 
         findings: list[Finding] = []
         try:
             if name == "receipt":
-                if not (only or name in required or runs or change.packets):
+                if not (only or name in required or change.named or change.packets):
                     continue
-                findings += receipts.check(change, runs, replay=replay)
+                findings += receipts.check(change, replay=replay)
             else:
                 gate = importlib.import_module(f"runner.gates.{_MODULES[name]}")
                 if not (only or name in required or gate.applies(change)):

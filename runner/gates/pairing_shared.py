@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from runner.bundle.dialects import parse_source
 from runner.bundle.dialects.native import Common
+from runner.bundle.git import git
 from runner.bundle.inputs import POLICY_NAME
 from runner.bundle.ledger import LEDGER_NAMES, load_ledger
 from runner.bundle.patches import build_patch
@@ -13,9 +14,9 @@ from runner.bundle.request import Request
 from runner.bundle.scope import Scope
 from runner.bundle.source import GitSource
 from runner.gates.change import Change, Files, Finding
-from runner.gates.settings import APPLIED
 from runner.model.documents import Document
 from runner.model.errors import HostError, InputError
+from runner.model.files import sha256
 from runner.model.patterns import PatternSet
 from runner.record import directory as names
 from runner.record.directory import RunDirectory
@@ -25,6 +26,7 @@ from runner.rehearsal.lifecycle import Run
 from runner.rehearsal.rules.model import Check, PinnedTree
 from runner.rehearsal.rules.patch import check_patch
 from runner.rehearsal.script import Script
+from runner.review.stored import is_ours
 
 M = TypeVar("M", bound=Common)
 
@@ -53,11 +55,17 @@ def missing(change: Change, name: str, gate: str) -> Finding:
 
 
 def _governed_a_run(change: Change, name: str) -> bool:
-    """Whether a run that comes with the change took this ledger from the repository's root."""
-    if not any(path.startswith(f"{APPLIED}/") and path.endswith(f"-{name}") for path in change.all_paths):
-        return False  # a run keeps a copy of each ledger, so no receipt need be read
-    sources = (source for directory in runs_with(change) for source in read_receipt(directory).bundle.sources)
-    return any(source.get("name") == name and source.get("origin") != "flag" for source in sources)
+    """Whether a run of the change took this ledger from the repository's root, and the base has not retired it."""
+    runs = (directory for directory in change.runs if is_ours(directory))  # the receipt gate fails any other
+    sources = (source for directory in runs for source in read_receipt(directory).bundle.sources)
+    used = {each.get("sha256") for each in sources if each.get("name") == name and each.get("origin") != "flag"}
+    return bool(used and used - _retired(change, name))
+
+
+def _retired(change: Change, name: str) -> set[str]:
+    """The hash of the ledger as it was when the base last removed it."""
+    removal = git(change.repo, "rev-list", "-1", "--parents", change.merge_base, "--", name).decode().split()
+    return {sha256(file.data) for parent in removal[1:] if (file := change.at(parent, name))}
 
 
 def drafted(change: Change) -> Files:
@@ -86,11 +94,6 @@ def on_the_patch(change: Change, documents: Sequence[Document]) -> Iterator[Find
     files = {path: pair for path, pair in change.files.items() if path != ASSUMPTIONS}
     tree = PinnedTree(GitSource(change.repo, change.merge_base))
     yield from findings(check_patch(load_ledger(documents, read=["."]), files, tree))
-
-
-def runs_with(change: Change) -> Iterator[RunDirectory]:
-    """The applied runs that the change adds. The receipt gate is what verifies them."""
-    return (directory for folder in change.packets if (directory := change.unpack(folder)))
 
 
 def lines_of(directory: RunDirectory, kind: str) -> list[Line]:

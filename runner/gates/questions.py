@@ -46,7 +46,7 @@ def check(change: Change) -> Iterator[Finding]:
 
 
 def _rounds(change: Change, inquiry: Inquiry, cap: int | None) -> Iterator[Finding]:
-    checks = (line for directory in shared.runs_with(change) for line in shared.lines_of(directory, "check"))
+    checks = (line for directory in change.runs for line in shared.lines_of(directory, "check"))
     numbers = [line.get("round") for line in checks if line.get("pairing") == inquiry.pairing_id]
     stored = len(Rounds(str(change.repo), "questions", inquiry.pairing_id).runs())
     if taken := max([stored, *(number for number in numbers if isinstance(number, int))]):

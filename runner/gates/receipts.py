@@ -1,7 +1,7 @@
 """The receipt gate: the change is exactly what verified, proven and clean runs made."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from runner.bundle.ledger import load_ledger
@@ -13,7 +13,6 @@ from runner.gates.pins import locate
 from runner.gates.settings import APPLIED, CITED, FOLDER
 from runner.gates.summaries import Verified, check_summary
 from runner.model.patterns import PatternSet
-from runner.record.directory import RunDirectory
 from runner.record.receipt import Receipt, read_receipt
 from runner.rehearsal.lifecycle import Run
 from runner.review.evidence import Evidence
@@ -23,24 +22,21 @@ from runner.review.replay import plan_replay
 from runner.review.stored import StoredBundle
 
 
-def check(change: Change, named: Sequence[RunDirectory], *, replay: bool) -> Iterator[Finding]:
-    """`named` are runs that the reviewer supplies; otherwise they are those that the change adds."""
+def check(change: Change, *, replay: bool) -> Iterator[Finding]:
     added = sorted(set(change.paths_after(FOLDER)).intersection(change.all_paths))
     for path in added:
         if path.startswith((f"{APPLIED}/", f"{CITED}/")) and not _is_of_a_run(path.split("/", 2)[2]):
             yield Finding("failed", "packet", "this is no part of a run", path)
     verified: dict[str, Verified] = {}
-    yield from _runs(change, named, replay, verified)
+    yield from _runs(change, replay, verified)
     for path in added:
         if path.startswith((f"{APPLIED}/", f"{CITED}/")) and path.endswith(f"/{REVIEW}"):
             yield check_summary(change, path, verified.get(path))
 
 
-def _runs(
-    change: Change, named: Sequence[RunDirectory], replay: bool, verified: dict[str, Verified]
-) -> Iterator[Finding]:
+def _runs(change: Change, replay: bool, verified: dict[str, Verified]) -> Iterator[Finding]:
     """`verified` gains each run that verifies, by the path of its summary."""
-    directories = list(named) or [directory for folder in change.packets if (directory := change.unpack(folder))]
+    directories = change.runs
     exempt = PatternSet.parse(change.settings.exempt)
     if not directories:
         if not change.all_paths or not all(map(exempt.matches, change.files)):

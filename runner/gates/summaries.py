@@ -15,7 +15,7 @@ from runner.review.own import verify_own
 Verified = tuple[RunDirectory, Verification, str | None]  # the last is a stand-in for its pin
 
 # Code, or else what a formatter may change: spacing, bullets, emphasis, and escapes that open no tag or code.
-_CODE_OR_LAYOUT = re.compile(r"(?<!\\)((`+)(?!`)(?s:.+?)(?<!`)\2(?!`))|^ *[-+*] |[\s*_]|\\(?![<`])", re.MULTILINE)
+_CODE_OR_LAYOUT = re.compile(r"(\\[<`]|(`+)(?!`)(?s:.+?)(?<!`)\2(?!`))|^ *[-+*] |[\s*_]|\\\\?", re.MULTILINE)
 
 
 def check_summary(change: Change, path: str, verified: Verified | None) -> Finding:

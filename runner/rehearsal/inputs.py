@@ -1,8 +1,11 @@
 """Pin and select: all that a rehearsal is made from, read and checked before any host exists."""
 
+import itertools
 import math
+import os
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -18,7 +21,7 @@ from runner.record.directory import RunDirectory
 from runner.record.lines import FORMAT
 from runner.record.receipt import json_bytes
 from runner.record.redaction import without_home
-from runner.rehearsal.options import Options
+from runner.rehearsal.options import Options, Provenance
 from runner.rehearsal.referee import Referee
 
 _PACKAGE = re.compile(r"(?:(src|lib)/)?(\w+)(?:/__init__)?\.py")
@@ -48,7 +51,7 @@ class Inputs:
         self.referee = Referee(self.policy, self.ledger)
         self.notices = [*self.bundle.notices, *self.policy.notices_for(self.base.seen), *self.base.notices]
         self.starts_at_base = True  # False where earlier steps are replayed first
-        self._origin = options.origin
+        self._origin, self._inherited = options.origin, options.sources
         self.closed: str | None = None  # what to say if a stored policy names servers that the reviewer did not
         if options.servers is not None:
             self._narrow_network({server.lower() for server in options.servers})
@@ -69,20 +72,25 @@ class Inputs:
         found = map(_PACKAGE.fullmatch, likely)
         return {each[2]: each[1] or "" for each in found if each and each[2] not in _NOT_THE_PROJECT}
 
+    def _sources(self) -> Iterator[Provenance]:
+        bundle = self.bundle
+        ledgers = (("ledger", document) for document in bundle.ledger_documents)
+        for role, document in (("policy", bundle.policy), ("prompt", bundle.prompt), *ledgers):
+            if document:
+                name, origin = PurePath(document.name).name, document.origin
+                if origin == "flag" and bundle.root and _is_same(document.name, bundle.root / name):
+                    origin = "working tree"  # a gate asks whether the root's own file governed the run
+                yield Provenance(role, name, origin, document.sha256, document.data if role == "ledger" else None)
+
     def store(self, directory: RunDirectory, prompt: bytes) -> dict[str, Any]:
         """Write the bundle's files, and return what the transcript's `start` line says of them."""
-        bundle = self.bundle
-        sources = [
-            {"role": role, "name": PurePath(document.name).name, "origin": document.origin, "sha256": document.sha256}
-            for role, document in (("policy", bundle.policy), ("prompt", bundle.prompt))
-            if document
-        ]
-        for number, document in enumerate(bundle.ledger_documents, 1):
-            name = PurePath(document.name).name
-            portable = re.sub("[^A-Za-z0-9._-]+", "-", name)[-100:]  # a packet is checked out on any system
-            path = f"{names.LEDGERS}/{number}-{portable}"
-            digest = directory.write(path, document.data)
-            sources.append({"role": "ledger", "name": name, "origin": document.origin, "sha256": digest, "path": path})
+        bundle, sources, numbers = self.bundle, [], itertools.count(1)
+        for role, name, origin, digest, data in self._inherited or self._sources():
+            sources.append({"role": role, "name": name, "origin": origin, "sha256": digest})
+            if data is not None:
+                portable = re.sub("[^A-Za-z0-9._-]+", "-", name)[-100:]  # a packet is checked out on any system
+                sources[-1]["path"] = f"{names.LEDGERS}/{next(numbers)}-{portable}"
+                directory.write(sources[-1]["path"], data)
         return {
             "format": FORMAT,
             "version": __version__,
@@ -105,3 +113,7 @@ class Inputs:
             "limits": vars(self.limits),
             "notices": self.notices,
         }
+
+
+def _is_same(name: str, path: PurePath) -> bool:
+    return os.path.realpath(name) == os.path.realpath(path)

@@ -14,7 +14,7 @@ from runner.record import store
 from runner.record.directory import RunDirectory
 from runner.record.lines import FORMAT, Reader
 from runner.record.receipt import read_receipt
-from runner.rehearsal.options import Options
+from runner.rehearsal.options import Options, Provenance
 
 _FILES = {"prompt": names.PROMPT, "policy": names.POLICY, "ledger": names.LEDGER, "given": names.GIVEN}
 
@@ -40,10 +40,7 @@ class StoredBundle:
                     name, self.claims.get(f"{role}_sha256"), 256 << 20 if role == "given" else MAX_BYTES
                 )
                 found[role] = Document(f"the run's {role}", data, "run")
-        sources = self.claims.get("sources")
-        for source in sources if isinstance(sources, list) else ():
-            if isinstance(source, dict) and "path" in source:
-                self._hashed(str(source["path"]), source.get("sha256"), MAX_BYTES)
+        self._sources()
         return found
 
     @property
@@ -73,7 +70,17 @@ class StoredBundle:
     def options(self, chosen: Options, repo: str | None) -> Options:
         """To run from this bundle. The host, the waivers and the servers are the reviewer's choice, never the run's."""
         expected, servers = str(self.claims.get("base_sha256")), chosen.servers or ()
-        return replace(chosen, request=self.request(repo), servers=servers, expected_base=expected, origin=self.id)
+        options = replace(chosen, request=self.request(repo), servers=servers, expected_base=expected)
+        return replace(options, origin=self.id, sources=self._sources())
+
+    def _sources(self) -> list[Provenance]:
+        sources, found = self.claims.get("sources"), []
+        for source in sources if isinstance(sources, list) else ():
+            if isinstance(source, dict):
+                role, name, origin, digest = (str(source.get(key)) for key in ("role", "name", "origin", "sha256"))
+                data = self._hashed(str(source["path"]), digest, MAX_BYTES) if "path" in source else None
+                found.append(Provenance(role, name, origin, digest, data))
+        return found
 
     def _hashed(self, name: str, expected: object, limit: int) -> bytes:
         data = self.directory.read(name, limit)

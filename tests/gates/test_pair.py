@@ -159,9 +159,11 @@ def test_a_given_change_outside_the_keep_does_not_spend_the_proving_run(repo):
     write(repo, {**typed(), "tax.py": "RATE = 0.3\n", "docs/cents.md": "Once.\n", "prompt.md": "Round once.\n"})
     flags = ("run", "--read", ".", "--uncommitted", "-c", ONCE)
     done = rehearse(*flags, cwd=repo)
-    assert (done.returncode, "rule keep-scope: the given change has tax.py," in done.stderr) == (3, True), done.stderr
-    assert ("docs/" in done.stderr, action(repo)) == (False, "prove")
+    assert (done.returncode, "rule keep-scope: the given change has" in done.stderr) == (3, True), done.stderr
+    assert [path in done.stderr for path in ("tax.py", "prompt.md", "docs/")] == [True, True, False]
+    assert action(repo) == "prove"
     write(repo, {"tax.py": FILES["tax.py"]})
+    (repo / "prompt.md").unlink()
     ok(repo, *flags)
 
 

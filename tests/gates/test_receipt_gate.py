@@ -97,6 +97,15 @@ def test_an_edited_summary_is_pointed_out_and_a_formatted_one_is_not(project):
     assert summaries(project) == ["note", "passed"]
 
 
+def test_a_summary_with_an_escape_undone_is_an_edited_one(project):
+    write(project, {"ledger.yaml": (project / "ledger.yaml").read_text() + "\ntask: mend <details>\n"})
+    propose(project)
+    [path] = project.glob(".rehearse/runs/*/review.md")
+    assert summaries(project) == ["passed"]
+    commit(project, {path: path.read_text().replace("\\<details", "\\\\<details")})
+    assert summaries(project) == ["note"]
+
+
 def test_a_gate_loosened_in_the_same_change(project):
     on_main(project, {".rehearse/gate.yaml": "require: receipt"})
     commit(project, {".rehearse/gate.yaml": "require: []\nexempt: .", "src/calc.py": ""})

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from runner.bundle.inputs import POLICY_NAME, find_policy
-from runner.bundle.ledger import LEDGER_NAMES, load_ledger
+from runner.bundle.ledger import LEDGER_NAMES, RECORDS, load_ledger
 from runner.bundle.request import Request
 from runner.bundle.scope import spell
 from runner.bundle.selection import why_kept_out
-from runner.gates.change import RECORDS
 from runner.gates.drift.calls import NoOutputError, call_for, output_of
 from runner.gates.drift.captures import Capture, Row
 from runner.gates.drift.ledger import PLACES

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from runner.bundle.ledger import ALWAYS_PROTECTED, load_ledger
+from runner.bundle.ledger import RECORDS, load_ledger
 from runner.model.documents import Document
 from runner.model.patterns import PatternSet
 from runner.model.spelling import some
 from runner.rehearsal.rules.model import Check, Tree
 
 _GATE_SETTINGS = ".rehearse/gate.yaml"
+_UNSCOPED = (*RECORDS, "assumptions.yml", ".rehearse/runs", ".rehearse/cited")  # as the gate has it
 
 
 def check_given(transcript: Document, given: Sequence[str], tree: Tree) -> Iterator[Check]:
-    """The files that govern a run are no part of the work, and are left to the gate."""
-    scope, excused = load_ledger([transcript]).scope, PatternSet.parse([*ALWAYS_PROTECTED, *_exempt(tree)])
+    scope, excused = load_ledger([transcript]).scope, PatternSet.parse([*_UNSCOPED, *_exempt(tree)])
     if outside := [path for path in given if scope.why_unwritable(path) and not excused.matches(path)]:
         message = f"the given change has {some(outside)}, outside the keep, so the gate would refuse the result"
         hint = "Leave that out of the given change, or commit it on the base first. The proving run is not spent."
