@@ -127,6 +127,11 @@ def _unusable(location: str, error: GitError) -> InputError:
     return error
 
 
+def _other_default(revision: str) -> str:
+    remote, slash, branch = revision.rpartition("/")
+    return remote + slash + {"main": "master", "master": "main"}.get(branch, branch)
+
+
 def _unknown_revision(repository: Repository, revision: str) -> InputError:
     directory, message = repository.directory, f"there is no commit {revision!r}"
     command = f"git -C {shlex.quote(repository.name)}"
@@ -143,6 +148,8 @@ def _unknown_revision(repository: Repository, revision: str) -> InputError:
         message, hint = f"{revision!r} starts more than one object's name", "Give more digits of the SHA."
     elif resolve(directory, f"{remote}/{revision}"):
         hint = f"Did you mean '{remote}/{revision}'?"
+    elif (other := _other_default(revision)) != revision and resolve(directory, other):
+        hint = f"Did you mean '{other}'?"
     elif git(directory, "rev-parse", "--is-shallow-repository").strip() == b"true":
         if re.fullmatch("[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", revision):
             fetch = f"--depth=1 {shlex.quote(remote)} {revision}"

@@ -69,7 +69,7 @@ def drift_command(
     if run and head:
         raise InputError("--head and --run both name the candidate", hint="Use one of them.")
     if run:
-        subject = of_run(store.find(run, working_tree(Path(repo or "."))), repo, base, options)
+        subject = of_run(store.find(run, repo), repo, base, options)
     elif base:
         subject = of_change(Change(repo or ".", base, head or "HEAD", options))
     else:
@@ -88,7 +88,7 @@ def drift_command(
 
 def _ledger_of(subject: "Subject") -> Document | None:
     from runner.bundle.inputs import at_root
-    from runner.bundle.repository import resolve, working_tree
+    from runner.bundle.repository import resolve
 
     change = subject.change
     root = working_tree(change.repo)

@@ -53,7 +53,7 @@ def replay_command(
     from runner.review.evidence import locate, opened
     from runner.review.replay import plan_replay
 
-    with opened(locate(run)) as evidence:
+    with opened(locate(run, repo)) as evidence:
         if (sha or ledgers or policy) and not evidence.log:
             raise InputError(
                 "--sha, --ledger and --policy are for a log", hint="A run is replayed from its own bundle."
@@ -124,7 +124,7 @@ def rerun_command(
     if options.out:
         store.check_unused(options.out)
     samples: list[dict[str, Any]] = []
-    with opened(locate(run)) as original:
+    with opened(locate(run, repo)) as original:
         options = replace(options, servers=servers)
         if original.own:
             options = StoredBundle(original.own).options(options, repo)

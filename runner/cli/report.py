@@ -52,7 +52,7 @@ def report_command(
     from runner.review.verify import verify
 
     kind = kind or _format_of(out)
-    directory = store.find(run)
+    directory = store.find(run, repo)
     if out:
         _check_target(out, directory)
     reading = read_run(directory)

@@ -73,6 +73,6 @@ def _continue(options: Options, origin: str, step: int | None, draft: "Agent") -
     request = options.request
     if request != Request(request.repo):
         raise InputError("--from takes the whole bundle from that run", hint="Of the bundle's flags, give only --repo.")
-    directory = store.find(origin)
+    directory = store.find(origin, request.repo)
     repo = None if request.repo == "." else str(request.repo)
     return StoredBundle(directory).options(options, repo), Continued(directory, step, draft)

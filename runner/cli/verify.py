@@ -36,7 +36,7 @@ def verify_command(run: str, repo: str | None, allowed_signers: Path | None, as_
     from runner.review.evidence import locate
     from runner.review.verify import verify
 
-    verification = verify(locate(run), repo, allowed_signers)
+    verification = verify(locate(run, repo), repo, allowed_signers)
     if as_json:
         print_json(verification.to_json())
     else:
@@ -67,7 +67,7 @@ def sign_command(run: str, key: str | None, repo: str | None, as_json: bool) -> 
     from runner.record import signing, store
     from runner.review.own import verify_own
 
-    directory, found = store.find(run), signing.find_key(key)
+    directory, found = store.find(run, repo), signing.find_key(key)
     verification = verify_own(directory, repo, None)
     if not verification.passed:
         raise InputError(f"it is not signed, because {verification.why}", source=run, hint="See `rehearse verify`.")

@@ -102,14 +102,24 @@ def _is_of(entry: Path, clone: Path) -> bool:
     return False
 
 
-def find(name: str, clone: Path | None = None) -> RunDirectory:
-    """A run by its id, a prefix of that, its directory, or `last`, which prefers the runs of `clone`."""
+def _clone_around(place: str | Path) -> Path | None:
+    if not os.path.isdir(place := os.path.expanduser(place)):
+        return None
+    with contextlib.suppress(OSError):  # the current directory may have been removed
+        start = Path(place).resolve()
+        return next((folder for folder in (start, *start.parents) if (folder / ".git").exists()), start)
+    return None
+
+
+def find(name: str, repo: str | Path | None = None) -> RunDirectory:
+    """A run by its id, a prefix of that, its directory, or `last`, which prefers the runs of `repo` or this clone."""
     path = Path(name)
     if name != "last" and (path.is_dir() or (path.name == "receipt.json" and path.is_file())):
         return RunDirectory((path if path.is_dir() else path.parent).absolute())
     stored = runs()
     if name == "last":
         drafts = (entry for entry in reversed(stored) if not is_aside(entry))
+        clone = _clone_around(repo or ".")
         newest = list(itertools.islice(drafts, 1))
         own = (entry for entry in itertools.chain(newest, drafts) if _is_of(entry, clone)) if clone else ()
         found = list(itertools.islice(own, 1)) or newest

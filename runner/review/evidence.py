@@ -33,8 +33,8 @@ class Evidence:
         return self.own.path if self.own else self.plain.transcript if self.plain else self.log
 
 
-def locate(name: str) -> Path:
-    return Path(name).absolute() if name != "last" and Path(name).exists() else store.find(name).path
+def locate(name: str, repo: str | None = None) -> Path:
+    return Path(name).absolute() if name != "last" and Path(name).exists() else store.find(name, repo).path
 
 
 @contextlib.contextmanager

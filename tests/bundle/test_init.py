@@ -242,3 +242,29 @@ def test_the_command(repo, tmp_path):
     assert len(git(repo, "status", "--short").splitlines()) == 3
     outside = rehearse("init", "a.py", cwd=tmp_path)
     assert (outside.returncode, "not in a git working tree" in outside.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("text", "is_test"), [("    return n % 2", False), ("    assert n", True)])
+def test_a_module_named_tests_is_a_test_only_if_it_checks_something(tmp_path, text, is_test):
+    files = {**PYTHON, "src/shop/tests.py": f"from . import cart\ndef test_odd(n):\n{text}\n"}
+    [proof] = propose(["src/shop/cart.py"], str(make_repo(tmp_path / "repo", files))).ledger.prove
+    assert ("src/shop/tests.py" in proof) == is_test
+
+
+@pytest.mark.parametrize(("tool", "suffix"), [("setuptools-scm", "_FOR_MY_SHOP"), ("hatch-vcs", "")])
+def test_a_version_that_comes_from_tags_is_given_to_the_host(tmp_path, tool, suffix):
+    manifest = f'[build-system]\nrequires = ["{tool}"]\n[project]\nname = "my.shop"\ndependencies = ["a"]\n'
+    repo = make_repo(tmp_path / "repo", {**PYTHON, "pyproject.toml": manifest})
+
+    def variables():
+        return {name: value for name, value in propose(["src"], str(repo)).ledger.env.items() if "SCM" in name}
+
+    assert variables() == {}
+    git(repo, "tag", "v3.2.1")
+    assert variables() == {f"SETUPTOOLS_SCM_PRETEND_VERSION{suffix}": "3.2.1"}
+
+
+def test_it_says_when_a_node_projects_packages_are_left_out(tmp_path):
+    files = {**NODE, "package.json": NODE["package.json"].replace("node --test", "node --test && tsd")}
+    proposal = propose(["src/a.js"], str(make_repo(tmp_path / "repo", files)))
+    assert (proposal.ledger.setup, "does more than the proof" in "".join(proposal.notes)) == ((), True)

@@ -125,3 +125,8 @@ def test_a_failed_fetch_shows_no_credentials(scratch, monkeypatch, password):
 )
 def test_without_credentials(url, stored):
     assert without_credentials(url) == stored
+
+
+def test_the_other_name_for_the_default_branch_is_suggested(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'main'"):
+        open_repository(make_repo(tmp_path / "repo", {"a": ""}), "master")

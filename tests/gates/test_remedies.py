@@ -55,10 +55,14 @@ def test_a_replay_with_no_cache_reaches_only_the_servers_that_the_base_names(pro
         assert server.seen
 
 
-def test_last_is_the_clones_own_for_apply(project, tmp_path):
+def test_last_is_the_clones_own(project, tmp_path):
     own = load(recorded(project))["id"]
     other = load(recorded(make_repo(tmp_path / "other", {**PROJECT, "ledger.yaml": "write: src"}), name="later"))["id"]
-    assert json.loads(rehearse("show", "last", "--json", cwd=project).stdout)["id"] == other
+    assert json.loads(rehearse("show", "last", "--json", cwd=tmp_path).stdout)["id"] == other
+    assert json.loads(rehearse("show", "last", "--json", cwd=project / "src").stdout)["id"] == own
+    report = ("report", "last", "--format", "markdown")
+    assert own in rehearse(*report, cwd=project).stdout
+    assert other in rehearse(*report, "--repo", tmp_path / "other", cwd=project).stdout
     assert json.loads(rehearse("apply", "last", "--yes", "--json", cwd=project).stdout)["run"] == own
     assert [line.split()[3] for line in rehearse("list").stdout.splitlines()[1:]] == ["other", "project"]
 

@@ -55,12 +55,12 @@ def propose(typed: Sequence[str], repo: str = ".", task: str | None = None) -> P
     needed = {path for suite in suites for path in suite.read}
     prove = list(dict.fromkeys(suite.prove for suite in suites if suite.prove))
     import_path = dict.fromkeys(folder for suite in suites for folder in suite.import_path)
-    mirrors = {name: value for suite in suites for name, value in suite.registry.env.items()}
+    variables = {name: value for suite in suites for name, value in (suite.registry.env | suite.env).items()}
     values = {
         "task": task,
         "write": write,
         "read": [_spelt(tree, path) for path in _outermost(tree, needed, targets)],
-        "env": ({"PYTHONPATH": ":".join(import_path)} if import_path else {}) | mirrors,
+        "env": ({"PYTHONPATH": ":".join(import_path)} if import_path else {}) | variables,
         "setup": list(dict.fromkeys(suite.install for suite in suites if suite.install)),
         "prove": prove,
         "runtime": _runtime(tree, suites, changing[0]),

@@ -65,6 +65,8 @@ class _Project:
             text, manager = tree.text(lock) if lock else "", str(self._package(parent(lock)).get("packageManager"))
             suite.install = install_command(self.folder, name_of(lock) or None, text, manager)
             suite.registry = node_registry(text)
+        elif suite.prove and self._dependencies() and "&&" in self.scripts.get("test", ""):
+            suite.notes.append("`npm test` does more than the proof: to run it, add a 'setup' that installs packages")
         return suite
 
     def _package(self, folder: str) -> dict[str, Any]:

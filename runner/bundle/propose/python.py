@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from runner.bundle.propose.registries import python_registry
-from runner.bundle.propose.requirements import requirements
+from runner.bundle.propose.requirements import requirements, version_variables
 from runner.bundle.propose.suite import MAX_NAMED_TESTS, Suite, closure, command, named_data, strings, suite_folder
 from runner.bundle.propose.tree import Tree, inside, join, name_of, parent, relative, upwards
 
@@ -17,6 +17,7 @@ _MANIFEST = re.compile(
     r"|[\w.-]*requirements[\w.-]*\.txt|Pipfile"
 )
 _TEST = re.compile(r"test_.*\.py|.*_tests?\.py|tests?\.py")
+_COLLECTED = re.compile(r"test_.*\.py|.*_test\.py")  # by pytest, unasked
 _FROM = re.compile(r"^[ \t]*from[ \t]+([\w.]+)[ \t]+import[ \t]*(\([^)]{0,5000}|.*)", re.MULTILINE)
 _IMPORT = re.compile(r"^[ \t]*import[ \t]+([\w., \t]+)", re.MULTILINE)
 _DOTTED = re.compile(r"[A-Za-z_]\w*(?:\.\w+)+")
@@ -61,6 +62,7 @@ class _Project:
             listed = "\n".join(tree.text(path) for unit in needs.files for path in tree.under(unit))
             if "-e" in needs.arguments or re.search(r"(?m)^\s*(?:-e|--editable|\.|file:)", listed):
                 suite.read |= closure(tree, self._read_by_a_build(), lambda path: ())
+                suite.env = version_variables(tree, self.folder)
         return suite
 
     def _runner(self, tests: list[str]) -> tuple[list[str], list[str]]:
@@ -85,7 +87,12 @@ class _Project:
 
     def _is_own_test(self, path: str) -> bool:
         is_own = (self.tree.nearest(path, MARKERS) or "") == self.folder
-        return is_own and bool(re.search(r"def test|TestCase|class Test", self.tree.text(path)))
+        text = self.tree.text(path)
+        # A library may have a tests.py of its own, whose `test_` functions are predicates.
+        doubtful = not (_COLLECTED.fullmatch(name_of(path)) or suite_folder(path, self.folder))
+        if doubtful and not re.search(r"\bassert|TestCase|pytest", text):
+            return False
+        return is_own and bool(re.search(r"def test|TestCase|class Test", text))
 
     def _is_test_code(self, path: str) -> bool:
         return bool(_TEST.fullmatch(name_of(path)) or suite_folder(path, self.folder))

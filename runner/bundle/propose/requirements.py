@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from runner.bundle.git import GitError, git
 from runner.bundle.propose.tree import Tree, join
 
 _FOR_TESTS = ("test", "tests", "testing", "dev")
@@ -27,10 +28,7 @@ class Requirements:
 
 
 def requirements(tree: Tree, folder: str, runner: Sequence[str], *, must_build: bool) -> Requirements:
-    try:
-        manifest = tomllib.loads(tree.text(join(folder, "pyproject.toml")))
-    except (tomllib.TOMLDecodeError, RecursionError):
-        manifest = {}
+    manifest = _manifest(tree, folder)
     project, groups = _table(manifest, "project"), _table(manifest, "dependency-groups")
     older = tree.text(join(folder, "setup.py")) + tree.text(join(folder, "setup.cfg"))
     depends = project.get("dependencies") or "install_requires" in older or "poetry" in _table(manifest, "tool")
@@ -48,6 +46,28 @@ def requirements(tree: Tree, folder: str, runner: Sequence[str], *, must_build: 
     if "pytest" in runner and not names_pytest and (found.arguments or not _has_pytest(runner[0])):
         found.arguments.append("pytest")
     return found
+
+
+def version_variables(tree: Tree, folder: str) -> dict[str, str]:
+    """For a project that takes its version from git's tags, which a host lacks."""
+    build = "".join(tree.text(join(folder, name)) for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    if not re.search(r"setuptools[-_]scm|hatch[-_]vcs", build):
+        return {}
+    try:
+        tag = git(tree.root, "describe", "--tags", "--abbrev=0", "--match=*[0-9].[0-9]*").decode(errors="replace")
+    except GitError:
+        return {}
+    name, variable = _table(_manifest(tree, folder), "project").get("name"), "SETUPTOOLS_SCM_PRETEND_VERSION"
+    if name and not re.search("hatch[-_]vcs", build):  # which reads only the variable that all packages obey
+        variable += "_FOR_" + re.sub("[^A-Za-z0-9]+", "_", str(name)).upper()
+    return {variable: version[0]} if (version := re.search(r"[0-9]+(?:\.[0-9]+)+", tag)) else {}
+
+
+def _manifest(tree: Tree, folder: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(tree.text(join(folder, "pyproject.toml")))
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return {}
 
 
 def _table(table: dict[str, Any], key: str) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class Suite:
     prove: str | None = None
     install: str | None = None  # a command that the tests need first
     registry: Registry = field(default_factory=Registry)  # where that installs from
+    env: dict[str, str] = field(default_factory=dict)  # that the installing needs
     notes: list[str] = field(default_factory=list)
 
 
