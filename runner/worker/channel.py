@@ -9,7 +9,6 @@ from collections import deque
 from typing import Callable
 
 from runner.worker.frames import CHUNK, Header, Unpacker, pack
-from runner.worker.mask import Mask
 
 
 class Hangup(BaseException):
@@ -19,7 +18,11 @@ class Hangup(BaseException):
 class Channel:
     def __init__(self, incoming: int, outgoing: int, silence: float, lifetime: float, key: str | None) -> None:
         self._incoming, self._outgoing = incoming, outgoing
-        self._mask = Mask(key) if key else None
+        self._mask = None
+        if key:
+            from runner.worker.mask import Mask  # it loads OpenSSL, which no other host should wait for
+
+            self._mask = Mask(key)
         os.set_blocking(outgoing, False)
         self._silence = silence
         self._heard = self._spoke = time.monotonic()

@@ -86,13 +86,14 @@ class _Project:
         return self._home(test) == self.folder
 
     def _is_own_test(self, path: str) -> bool:
-        is_own = (self.tree.nearest(path, MARKERS) or "") == self.folder
+        if (self.tree.nearest(path, MARKERS) or "") != self.folder:
+            return False
         text = self.tree.text(path)
         # A library may have a tests.py of its own, whose `test_` functions are predicates.
         doubtful = not (_COLLECTED.fullmatch(name_of(path)) or suite_folder(path, self.folder))
         if doubtful and not re.search(r"\bassert|TestCase|pytest", text):
             return False
-        return is_own and bool(re.search(r"def test|TestCase|class Test", text))
+        return bool(re.search(r"def test|TestCase|class Test", text))
 
     def _is_test_code(self, path: str) -> bool:
         return bool(_TEST.fullmatch(name_of(path)) or suite_folder(path, self.folder))
