@@ -16,8 +16,6 @@ from runner.model.errors import InputError
 from runner.model.patterns import Pattern
 
 LEDGER_NAMES = ("ledger.yaml", "question-ledger.json", "assumptions.yml", "pairing-transcript.json")
-# The review's own records. They travel in the pull request, and no scope covers them.
-RECORDS = ("pairing-transcript.json", "question-ledger.json", "drift_ledger.json", "review_fixtures/drift_ledger.json")
 ALWAYS_PROTECTED = frozenset(
     (
         *LEDGER_NAMES,

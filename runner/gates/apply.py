@@ -9,11 +9,11 @@ from pathlib import Path
 from runner.bundle.bundle import open_bundle
 from runner.bundle.git import GitError, batches, git, records
 from runner.bundle.patches import build_patch
+from runner.bundle.records import APPLIED, CITED, FOLDER, is_record
 from runner.bundle.repository import resolve
 from runner.bundle.uncommitted import WorkingTree
-from runner.gates.change import Files, is_record
+from runner.gates.change import Files
 from runner.gates.packet import write_packet
-from runner.gates.settings import APPLIED, CITED, FOLDER
 from runner.gates.undo import undone_on_failure
 from runner.model.documents import Document
 from runner.model.errors import InputError

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from runner.bundle.dialects.assumptions import Assumptions
 from runner.bundle.dialects.native import Runtime
 from runner.bundle.ledger import load_ledger
+from runner.bundle.records import ASSUMPTIONS
 from runner.gates import pairing_shared as shared
 from runner.gates.change import Change, Finding
 from runner.model.documents import Document
@@ -13,7 +14,7 @@ from runner.model.patterns import Pattern
 from runner.record.redaction import Redactor
 from runner.rehearsal.rules.runtime import check_host, check_truth
 
-NAME = shared.ASSUMPTIONS
+NAME = ASSUMPTIONS
 
 _MOST_SHOWN = 40
 

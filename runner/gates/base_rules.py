@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from runner.bundle.ledger import LEDGER_NAMES, Ledger, load_ledger
+from runner.bundle.records import SETTINGS, is_record
 from runner.bundle.source import GitSource
 from runner.gates import pairing_shared as shared
-from runner.gates.change import Change, Finding, is_record
+from runner.gates.change import Change, Finding
 from runner.gates.exact import Rehearsed
-from runner.gates.settings import SETTINGS
 from runner.model.documents import Document
 from runner.model.spelling import some
 from runner.record import directory as names

@@ -11,10 +11,10 @@ from typing import Literal, Self
 
 from runner.bundle.git import GitError, git, read_blobs, records
 from runner.bundle.inputs import POLICY_NAME
-from runner.bundle.ledger import RECORDS
 from runner.bundle.patches import build_patch, is_safe_path
+from runner.bundle.records import APPLIED, CITED, SETTINGS, is_record
 from runner.bundle.repository import open_repository
-from runner.gates.settings import APPLIED, CITED, SETTINGS, Settings
+from runner.gates.settings import Settings
 from runner.model.documents import Document
 from runner.model.errors import InputError
 from runner.model.files import EXECUTABLE, REGULAR, SYMLINK, File
@@ -194,10 +194,6 @@ class Change:
         listing: Sequence[str] = records(git(self.repo, "ls-tree", "-r", "-z", "--full-tree", commit, "--", path))
         rows = (record.split("\t", 1) for record in listing)
         return {name: _entry(*description.split()[::2]) for description, name in rows}
-
-
-def is_record(path: str) -> bool:
-    return path in RECORDS or path.startswith((f"{APPLIED}/", f"{CITED}/"))
 
 
 def _entry(mode: str, name: str) -> Entry | None:

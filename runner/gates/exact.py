@@ -7,8 +7,9 @@ from functools import cached_property
 
 from runner.bundle.ledger import LEDGER_NAMES, Ledger, load_ledger
 from runner.bundle.patches import apply_patch
+from runner.bundle.records import is_record
 from runner.bundle.scope import Scope
-from runner.gates.change import Change, Finding, is_record
+from runner.gates.change import Change, Finding
 from runner.model.documents import Document
 from runner.model.files import File, sha256
 from runner.model.patterns import PatternSet

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
+from runner.bundle.records import SETTINGS
 from runner.gates import receipts
 from runner.gates.change import Change, Finding
-from runner.gates.settings import SETTINGS, GateName
+from runner.gates.settings import GateName
 from runner.model.errors import RehearseError
 from runner.model.patterns import PatternSet
 

@@ -10,6 +10,7 @@ from runner.bundle.git import git
 from runner.bundle.inputs import POLICY_NAME
 from runner.bundle.ledger import LEDGER_NAMES, load_ledger
 from runner.bundle.patches import build_patch
+from runner.bundle.records import ASSUMPTIONS
 from runner.bundle.request import Request
 from runner.bundle.scope import Scope
 from runner.bundle.source import GitSource
@@ -29,8 +30,6 @@ from runner.rehearsal.script import Script
 from runner.review.stored import is_ours
 
 M = TypeVar("M", bound=Common)
-
-ASSUMPTIONS = "assumptions.yml"
 
 
 def model_of(document: Document, dialect: type[M]) -> M:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from runner.bundle.ledger import load_ledger
+from runner.bundle.records import APPLIED, CITED, FOLDER
 from runner.gates.base_rules import held_to_the_base, proven_on_the_bases_files
 from runner.gates.change import Change, Finding
 from runner.gates.exact import Rehearsed, is_exactly, rehearsing_again
 from runner.gates.packet import CONTENTS, REVIEW
 from runner.gates.pins import locate
-from runner.gates.settings import APPLIED, CITED, FOLDER
 from runner.gates.summaries import Verified, check_summary
 from runner.model.patterns import PatternSet
 from runner.record.receipt import Receipt, read_receipt

@@ -2,11 +2,8 @@
 
 from typing import Literal
 
+from runner.bundle.records import FOLDER
 from runner.model.schema import Many, Schema
-
-FOLDER = ".rehearse"
-SETTINGS = f"{FOLDER}/gate.yaml"
-APPLIED, CITED = f"{FOLDER}/runs", f"{FOLDER}/cited"  # the runs that made the change, and those that dead ends cite
 
 GateName = Literal["receipt", "pairing", "assumptions", "questions", "drift"]
 

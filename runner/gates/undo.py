@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from runner.bundle.patches import parents
-from runner.gates.settings import FOLDER
+from runner.bundle.records import FOLDER
 from runner.model.errors import InputError
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from runner.bundle.inputs import POLICY_NAME, find_policy
-from runner.bundle.ledger import LEDGER_NAMES, RECORDS, load_ledger
+from runner.bundle.ledger import LEDGER_NAMES, load_ledger
+from runner.bundle.records import APPLIED, CITED, RECORDS
 from runner.bundle.request import Request
 from runner.bundle.scope import spell
 from runner.bundle.selection import why_kept_out
@@ -17,7 +18,6 @@ from runner.gates.drift.norms import differences, norm_of
 from runner.gates.drift.pack import Fixture, Pack
 from runner.gates.drift.replacing import TooCostlyError
 from runner.gates.drift.subject import Subject
-from runner.gates.settings import APPLIED, CITED
 from runner.model.documents import Document
 from runner.model.errors import Exit, RehearseError, SetupError
 from runner.model.spelling import some

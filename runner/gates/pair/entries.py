@@ -12,7 +12,7 @@ from runner.bundle.dialects.rules import RuleError
 from runner.bundle.inputs import at_root
 from runner.bundle.ledger import LEDGER_NAMES, load_ledger
 from runner.bundle.patches import patch_paths
-from runner.gates.change import is_record
+from runner.bundle.records import is_record
 from runner.gates.pair.files import LedgerFile
 from runner.gates.pairing_rules import dead_end_faults, keep_faults, recorded
 from runner.model.errors import InputError

@@ -2,26 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
-from runner.bundle.ledger import RECORDS, load_ledger
+from runner.bundle.ledger import load_ledger
+from runner.bundle.records import ASSUMPTIONS, SETTINGS, is_record
 from runner.model.documents import Document
 from runner.model.patterns import PatternSet
 from runner.model.spelling import some
 from runner.rehearsal.rules.model import Check, Tree
 
-_GATE_SETTINGS = ".rehearse/gate.yaml"
-_UNSCOPED = (*RECORDS, "assumptions.yml", ".rehearse/runs", ".rehearse/cited")  # as the gate has it
-
 
 def check_given(transcript: Document, given: Sequence[str], tree: Tree) -> Iterator[Check]:
-    scope, excused = load_ledger([transcript]).scope, PatternSet.parse([*_UNSCOPED, *_exempt(tree)])
-    if outside := [path for path in given if scope.why_unwritable(path) and not excused.matches(path)]:
+    scope, exempt = load_ledger([transcript]).scope, PatternSet.parse(_exempt(tree))
+    drafted = (path for path in given if not (is_record(path) or path == ASSUMPTIONS or exempt.matches(path)))
+    if outside := [path for path in drafted if scope.why_unwritable(path)]:
         message = f"the given change has {some(outside)}, outside the keep, so the gate would refuse the result"
         hint = "Leave that out of the given change, or commit it on the base first. The proving run is not spent."
         yield Check("keep-scope", "failed", message, hint=hint)
 
 
 def _exempt(tree: Tree) -> list[str]:
-    data = dict(tree.read([_GATE_SETTINGS])).get(_GATE_SETTINGS)
-    settings = Document(_GATE_SETTINGS, data).parse() if data else None
+    data = dict(tree.read([SETTINGS])).get(SETTINGS)
+    settings = Document(SETTINGS, data).parse() if data else None
     exempt = (settings.get("exempt") if isinstance(settings, dict) else None) or []
     return list(map(str, exempt if isinstance(exempt, list) else [exempt]))
