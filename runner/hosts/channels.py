@@ -24,6 +24,8 @@ OnOutput = Callable[[int, bytes], None]  # 0 for standard output, 1 for standard
 class Refused(HostError):
     """The worker lives, but the kernel refused the request."""
 
+    errno: int | None = None
+
 
 class Request(Generic[R]):
     """One of `runner.worker.operations`. Its channel stays open until its reply, even if nobody waits any more."""
@@ -34,7 +36,7 @@ class Request(Generic[R]):
         self._link, self._operation, self._arguments = link, operation, arguments
         self._channel: int | None = None
         self._on_output: OnOutput | None = None
-        self._refusal: str | None = None
+        self._refusal: Refused | None = None
         self._ended = self._cancelled = False
 
     def send(self) -> None:
@@ -61,7 +63,7 @@ class Request(Generic[R]):
                 self._on_output = None
                 self._cancel()
         if self._refusal is not None:
-            raise Refused(self._refusal)
+            raise self._refusal
         return self._reply
 
     def _cancel(self) -> None:
@@ -80,7 +82,8 @@ class Request(Generic[R]):
             self._reply = _reply_reader(self._operation)(value)
         elif kind == "refusal":
             number, reason = reader(tuple[int | None, str])(value)
-            self._refusal = "the host's storage is full" if number == errno.ENOSPC else reason[:500]
+            self._refusal = Refused("the host's storage is full" if number == errno.ENOSPC else reason[:500])
+            self._refusal.errno = number
         else:
             raise ValueError("a message is of no known kind")
         assert self._channel

@@ -1,5 +1,6 @@
 """What a run asks of its host. The host is untrusted: a reply has the right type, and the rest is checked here."""
 
+import errno
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
 
 Arguments = TypeVarTuple("Arguments")
 R = TypeVar("R")
+
+_OTHER_REMEDY: dict[int | None, str] = {  # for files that cannot be put in a host
+    errno.ENOSPC: ", or raise the policy's `limits.disk`; for files in memory, `limits.memory`",
+    errno.EBUSY: ", or use an image with no VOLUME there",
+}
 
 LARGEST_FILE = 64 << 20  # that a step may change, or a tool may read
 _FILES_IN_A_FRAME = 2000
@@ -79,9 +85,7 @@ class Client:
                 request.result()
             self._request(Files.seal, list(tags)).result()
         except Refused as error:
-            hint = (
-                "Narrow the ledger's `read`, or raise the policy's `limits.disk`; for files in memory, `limits.memory`."
-            )
+            hint = f"Narrow the ledger's `read`{_OTHER_REMEDY.get(error.errno, '')}."
             raise HostError(f"the files cannot be put in the host: {error.message}", hint=hint) from None
 
     def configure(self, env: Mapping[str, str]) -> None:

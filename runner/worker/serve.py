@@ -49,7 +49,7 @@ def main(config: Header, sources: dict[str, str | bytes]) -> None:
         os.dup2(os.open(os.devnull, os.O_RDWR), fd)
     try:
         link.write(config["marker"].encode(), masked=False)
-        probed = probe.probe(config)
+        probed = {**probe.probe(config), "stray": worker.stray}
         manifest = facts.describe(worker.env["PATH"])
         link.write(pack({"facts": probed, "manifest": manifest, "places": places, **config.get("report", {})}))
         worker.serve()
@@ -113,6 +113,7 @@ class Worker(Machine):
         shell = facts.which("bash", self.env["PATH"]) or facts.which("bash", _DEFAULT_PATH) or "/bin/sh"
         self._commands = Commands(link, shell, places["tmp"])
         self._workspace = Workspace(places["workspace"], keeping)
+        self.stray = self._workspace.stray
         self._disk = None
         if config.get("disk"):
             self._disk = disk.Watch([places[name] for name in config["on_disk"]], config["disk"])
@@ -137,6 +138,8 @@ class Worker(Machine):
         return env
 
     def serve(self) -> None:
+        while self.stray:  # the workspace may be somebody's own folder. The controller will hang up
+            self._link.next_request()
         self._workspace.borrow()
         while True:
             self._request = request = self._link.next_request()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 import signal
@@ -26,9 +27,11 @@ class Workspace(Files):
     def __init__(self, root: str, keeping: Keeping) -> None:
         self.root, self._keeping = root, keeping
         self.enter()
-        self._git = GitRepository()
+        self.stray = next(_entries_but_folders(), None)  # a runtime's or an image's; a proof could pass on it
+        self._for_mounts: set[str] = set()  # the folders that a runtime made
+        next(tree.walk("", self._for_mounts.add), None)
         self._known: dict[str, Signature] = {}
-        self._directories = {""}
+        self._directories = set(self._for_mounts)
         self._held = b""
         self._kept_packs: set[str] = set()
         self._notes: dict[str, str] = {}  # for the keeper: each path that is written or removed
@@ -44,6 +47,7 @@ class Workspace(Files):
 
     def borrow(self) -> None:
         """Start from what the keeper has of an earlier base. New files get its date, so that all have the same."""
+        self._git = GitRepository()
         notes = (self._keeping.borrow(BASE) or ([], {}))[1]
         for path, note in notes.items():
             if note:
@@ -82,8 +86,14 @@ class Workspace(Files):
 
     def load(self, pieces: list[Piece]) -> None:
         for path, mode, size, offset, data in pieces:
-            self._make_parents(path.rpartition("/")[0])
-            status = tree.write(path, mode, data, offset > 0, self.loaded)
+            try:
+                self._make_parents(path.rpartition("/")[0])
+                status = tree.write(path, mode, data, offset > 0, self.loaded)
+            except (FileExistsError, PermissionError):
+                for folder in sorted(self._for_mounts - {""}, reverse=True):
+                    if f"{path}/".startswith(f"{folder}/"):
+                        raise OSError(errno.EBUSY, f"the folder {folder}, made for a mount, keeps out {path}") from None
+                raise
             if offset + len(data) == size:
                 self._known[path] = signature(status)
                 self._notes[path] = f"{mode:o} {self._git.add(path, mode, status, None if offset else data).hex()}"
@@ -161,6 +171,12 @@ class Workspace(Files):
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
         return bytes(found), None
+
+
+def _entries_but_folders() -> Iterator[str]:
+    for at, folders, files in os.walk("."):
+        paths = (f"{at}/{name}"[2:] for name in (*files, *folders))
+        yield from (path for path in paths if not stat.S_ISDIR(os.lstat(path).st_mode))
 
 
 class _TimeIsUp(Exception):

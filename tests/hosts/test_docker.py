@@ -18,7 +18,7 @@ from runner.audit.reap import reap
 from runner.common.limits import Limits
 from runner.hosts import backends
 from runner.hosts.container import default_image
-from runner.hosts.docker import containers
+from runner.hosts.docker import containers, manifests
 from runner.hosts.docker.engine import Engine
 from runner.hosts.protocol import Spec
 from runner.worker.label import Label
@@ -72,13 +72,13 @@ def test_the_engine_confines_the_container_and_the_receipt_says_how(docker, plai
 
 def test_a_limit_that_the_engine_dropped_is_not_reported():
     dropped = {"Memory": Limits().memory, "MemorySwap": -1, "PidsLimit": None, "CpuQuota": 0, "CpuPeriod": 0}
-    assert containers.enforced(dropped, Limits()) == {
+    assert manifests.enforced(dropped, Limits()) == {
         "memory": "cgroup",
         "swap": "none",
         "pids": "none",
         "cpus": "none",
     }
-    assert set(containers.enforced({}, Limits()).values()) == {"none"}
+    assert set(manifests.enforced({}, Limits()).values()) == {"none"}
 
 
 def test_an_image_with_no_python_and_no_bash(docker, backend, plain):

@@ -156,7 +156,34 @@ def test_podman_hides_the_images_files_in_the_workspace_and_the_home(docker_podm
     copies = [f"COPY Dockerfile {folder}/theirs" for folder in ("/workspace", "/workspace/modules", "/home/rehearse")]
     dockerfile = "\n".join([f"FROM {DEBIAN}", *copies, "VOLUME /workspace/modules"])
     with Rehearsal(project, image=docker_podman.build("testbed/filled", dockerfile)) as r:
-        assert r.bash("find . ~ -name theirs -o -name '*filler'; stat -c %U . ~").stdout == "nobody\nnobody\n"
+        assert r.bash("find . ~ -name theirs; stat -c %U . ~").stdout == "nobody\nnobody\n"
+
+
+@pytest.mark.parametrize("kind", ["docker", "docker_podman"])
+def test_an_images_volumes_among_the_pins_folders(kind, request, project, monkeypatch):
+    engine = request.getfixturevalue(kind)
+    monkeypatch.setenv("DOCKER_HOST", engine.url)
+    image = engine.build("testbed/nested", f"FROM {DEBIAN}\nVOLUME /workspace/src /workspace/web/app/modules/")
+    commit(project, {"ledger.yaml": "write: [src, web]\nprove: grep b web/app/modules/new", "web/app/page": "a"})
+    with Rehearsal(project, image=image) as r:
+        step = r.bash(f"{FIX}; echo b | tee web/new web/app/page web/app/modules/new")
+    assert {each.path for each in step.changed} == {"src/calc.py", "web/new", "web/app/page", "web/app/modules/new"}
+    assert r.receipt.verdict == "proven"
+
+    commit(project, {"web/app/modules": "a file"})
+    with pytest.raises(HostError, match="keeps out web/app/modules") as caught, Rehearsal(project, image=image):
+        pass
+    assert "VOLUME" in caught.value.hint
+
+
+def test_a_folder_that_podman_puts_at_the_workspace_is_left_as_it_was(project, tmp_path, monkeypatch):
+    write(tmp_path, {"mine/note": "hush"})
+    (tmp_path / "mine").chmod(0o777)
+    with running_podman(volumes=[f"{tmp_path}/mine:/workspace/mine"]) as podman:
+        monkeypatch.setenv("DOCKER_HOST", podman.url)
+        with pytest.raises(HostError, match="holds mine/note"), Rehearsal(project, image=DEBIAN, waive=["filesystem"]):
+            pass
+    assert os.listdir(tmp_path / "mine") == ["note"]
 
 
 def test_volumes_that_outlast_a_podman_container_are_seen_and_removed(docker_podman, monkeypatch):

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import posixpath
 import tarfile
 import time
 from collections.abc import Callable, Mapping
@@ -60,7 +61,7 @@ def _described(name: str, found: Mapping[str, Any], config: Mapping[str, Any]) -
         digest=(name if "@" in name else [*own, *digests, found["Id"]][0]).rpartition("@")[2],
         user=config.get("User") or "",
         env=dict(each.partition("=")[::2] for each in config.get("Env") or []),
-        volumes=tuple(config.get("Volumes") or ()),
+        volumes=tuple(sorted({posixpath.normpath(f"/{path.lstrip('/')}") for path in config.get("Volumes") or ()})),
     )
 
 

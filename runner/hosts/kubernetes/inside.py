@@ -18,8 +18,8 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 _LINUX_CAPABILITY_VERSION_3 = 0x20080522
 
 
-def prepare(memory: int, millicores: int, pids: int, workspace: str) -> dict[str, str]:
-    """Close the network if the kernel allows. Report on that, on each limit, and on files in the workspace."""
+def prepare(memory: int, millicores: int, pids: int) -> dict[str, str]:
+    """Close the network if the kernel allows. Report on that, and on each limit."""
     closed = _can_close_network()
     if closed:
         _close_network()
@@ -31,7 +31,6 @@ def prepare(memory: int, millicores: int, pids: int, workspace: str) -> dict[str
     # A sandboxed runtime keeps its cgroups out of sight, so one that is not seen may still be there.
     found = {name: "cgroup" if holds else "unverified" for name, holds in held.items()}
     found["network"] = "closed" if closed else "open"
-    found["files"] = "some" if _holds_files(workspace) else "none"
     # Only since Linux 5.14 are a user's processes counted for each user namespace, and not for the whole node.
     if closed and [int(part) for part in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 14]:
         hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
@@ -39,10 +38,6 @@ def prepare(memory: int, millicores: int, pids: int, workspace: str) -> dict[str
         resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
         return {**found, "pids": "rlimit"}
     return {**found, "pids": "none"}
-
-
-def _holds_files(top: str) -> bool:
-    return any(files or any(os.path.islink(f"{at}/{name}") for name in folders) for at, folders, files in os.walk(top))
 
 
 def _can_close_network() -> bool:

@@ -204,16 +204,12 @@ class _Launch:
 def _prepare(stream: PodStream, spec: Spec) -> dict[str, str]:
     """Run `inside.prepare` in the pod."""
     source, hint = Path(inside.__file__).read_text("utf-8"), "Run `rehearse doctor` on this host."
-    call = f"P['prepare']({spec.limits.memory},{manifests.millicores(spec)},{spec.limits.pids},{PLACES['workspace']!r})"
+    call = f"P['prepare']({spec.limits.memory},{manifests.millicores(spec)},{spec.limits.pids})"
     code = f"import json;P={{}};exec({source!a},P);answer=json.dumps({call})"
     answer = stream.greet(_LONGEST_GREETING) and stream.evaluate(code, _LONGEST_GREETING)
     if not answer:
         raise HostError(f"the pod's Python did not start: {stream.diagnosis() or 'it did not answer'}", hint=hint)
     try:
-        found = {name: str(json.loads(answer)[name])[:20] for name in ("memory", "pids", "cpus", "network", "files")}
+        return {name: str(json.loads(answer)[name])[:20] for name in ("memory", "pids", "cpus", "network")}
     except (ValueError, LookupError, TypeError):
         raise HostError("the host sent something invalid", hint=hint) from None
-    if found.pop("files") != "none":  # a proof could pass on them
-        hint = f"Use an image with no VOLUME below {PLACES['workspace']}: the node fills one with the image's files."
-        raise HostError("the pod's workspace did not start empty", hint=hint)
-    return found
