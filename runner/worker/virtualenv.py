@@ -2,6 +2,7 @@
 
     ~/.rehearse/env                  the virtualenv: writable, and first on PATH
     ~/.rehearse/toolchain/packages   a link to each of the toolchain's packages that commands may import
+    ~/.rehearse/toolchain/N          a link to each folder of those: on ext4, a longer link takes a block of the disk
     ~/.rehearse/toolchain/bin        the toolchain's scripts, made to start this virtualenv's Python
 
 The links are outside the virtualenv, so that pip never tries to uninstall through one.
@@ -63,13 +64,15 @@ class Virtualenv:
         python, library, version = found
         self._write_skeleton(os.path.realpath(python), library, version)
         packages: dict[str, str] = {}
-        for site in reversed(_site_directories(python, library, env)):
-            packages.update((name, f"{site}/{name}") for name in os.listdir(site) if name != "__pycache__")
+        for number, site in enumerate(reversed(_site_directories(python, library, env))):
+            short = f"{os.path.dirname(self._linked)}/{number}"
+            os.symlink(site, short)
+            packages.update((name, f"{short}/{name}") for name in os.listdir(site) if name != "__pycache__")
         self._add_scripts(python, packages, clean)
         if clean:
             packages = {name: path for name, path in packages.items() if re.fullmatch(r"pip(-\d.*)?", name)}
         for name, path in packages.items():
-            os.symlink(path, f"{self._linked}/{name}")
+            os.symlink("/".join(["..", *path.split("/")[-2:]]), f"{self._linked}/{name}")
         self._add_pip(library, "pip" in packages)
         return sorted(packages)
 
@@ -234,7 +237,7 @@ def _remove_copy(installed: str, source: str, paths: Collection[str]) -> None:
         return
     names = os.listdir(installed)
     if os.path.islink(installed):
-        target = os.readlink(installed)
+        target = os.path.realpath(installed)
         os.unlink(installed)
         os.mkdir(installed)
         for name in names:
