@@ -1,10 +1,12 @@
 """A server on loopback must see the same user from rehearse, on requests and on attaching, as it does from kubectl."""
 
 import contextlib
+import datetime
 import json
 import math
 import os
 import shutil
+import signal
 import subprocess
 import time
 from base64 import b64encode
@@ -16,7 +18,7 @@ import yaml
 from runner import HostError, InputError
 from runner.common.upstream import Upstream
 from runner.hosts import backends
-from runner.hosts.kubernetes import attachment, cluster, credentials
+from runner.hosts.kubernetes import attachment, cluster, credentials, plugins
 from tests.certificates import Authority
 from tests.servers import Handler, proxying, serving
 from tests.support import unavailable, write
@@ -145,7 +147,8 @@ def test_a_login_in_the_servers_address(configure, server):
 def test_a_plugin_is_asked_what_kubectl_asks(configure, server, tmp_path):
     user = plugin(tmp_path, token="made")
     user["exec"]["provideClusterInfo"] = True
-    configure(user, extensions=[{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "x"}}])
+    extension = {"audience": "x", "port": 443, "cached": False, "since": datetime.date(2020, 1, 2)}
+    configure(user, extensions=[{"name": "client.authentication.k8s.io/exec", "extension": extension}])
     same_as_kubectl(server)
     theirs, ours = map(json.loads, (tmp_path / "asked").read_text().splitlines())
     assert ours == theirs
@@ -159,6 +162,28 @@ def test_a_plugin_is_found_on_our_path_and_not_its_own(configure, server, tmp_pa
     assert same_as_kubectl(server) == ["Bearer made"]
 
 
+def test_a_plugin_may_leave_a_program_running(configure, tmp_path, monkeypatch):
+    """Such as a tunnel or a browser. kubectl waits only for the end of the plugin's standard output."""
+    monkeypatch.setattr(plugins, "_PATIENCE", 20)
+    configure(plugin(tmp_path, token="made"))
+    (tmp_path / "kube/plugin").write_text("#!/bin/sh\nsleep 100 > /dev/null & echo $! > left; cat answer")
+    try:
+        connect()
+    finally:
+        os.kill(int((tmp_path / "left").read_text()), signal.SIGKILL)
+
+
+def test_a_plugin_that_waits_for_a_login_is_quoted(configure, tmp_path, monkeypatch):
+    def run(command, stderr, **_):
+        os.write(stderr.fileno(), b"Enter the code ABCD")
+        raise subprocess.TimeoutExpired(command, 1)
+
+    configure(plugin(tmp_path))
+    monkeypatch.setattr(subprocess, "run", run)
+    with pytest.raises(HostError, match=r"within 120 seconds\. Enter the code ABCD"):
+        connect()
+
+
 def test_in_a_pod_a_context_with_no_namespace_has_the_pods(configure, tmp_path, monkeypatch):
     configure({"token": "t"})
     monkeypatch.setattr(cluster, "ACCOUNT", tmp_path)
@@ -166,6 +191,8 @@ def test_in_a_pod_a_context_with_no_namespace_has_the_pods(configure, tmp_path, 
     assert cluster.find("kubernetes://", None).namespace == "default"
     write(tmp_path, {"token": "t", "namespace": "ci-jobs"})
     assert [cluster.find(f"kubernetes:///{named}", None).namespace for named in ("", "own")] == ["ci-jobs", "own"]
+    (tmp_path / "namespace").unlink()  # a projected volume may hold only the token
+    assert cluster.find("kubernetes://", None).namespace == "default"
 
 
 @pytest.fixture
@@ -205,6 +232,28 @@ def test_a_pods_account_does_not_stand_in_for_what_is_named(in_a_pod, text):
         in_a_pod.write_text(text)
     with pytest.raises(InputError):
         cluster.find("kubernetes://", str(in_a_pod))
+
+
+def test_a_pods_account_does_not_stand_in_for_a_file_that_cannot_be_reached(in_a_pod):
+    in_a_pod.symlink_to(in_a_pod)  # it fails for root too, unlike a folder that is closed
+    with pytest.raises(InputError, match="cannot read it"):
+        cluster.find("kubernetes://", None)
+
+
+def test_a_context_with_only_a_namespace_has_the_cluster_and_user_with_no_name(configure, server, tmp_path):
+    configure({"token": "t"})
+    config = yaml.safe_load((tmp_path / "kube/config").read_text())
+    config["contexts"][0]["context"] = {"namespace": "team"}
+    del config["clusters"][0]["name"], config["users"][0]["name"]
+    write(tmp_path, {"kube/config": json.dumps(config, indent="\t")})
+    assert same_as_kubectl(server) == ["Bearer t"]
+
+
+def test_a_path_leaves_a_linked_folder_by_its_name(configure, server, tmp_path):
+    write(tmp_path, {"token": "beside the link", "dotfiles/token": "beside the folder", "dotfiles/kube/config": ""})
+    (tmp_path / "kube").symlink_to("dotfiles/kube")
+    configure({"tokenFile": "../token"})
+    assert same_as_kubectl(server) == ["Bearer beside the link"]
 
 
 @pytest.mark.parametrize(("between", "token"), [("", "second"), ("---\n", "first")], ids=["keys", "documents"])

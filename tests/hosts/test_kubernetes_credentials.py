@@ -84,13 +84,18 @@ def test_the_context_and_the_namespace_are_chosen_as_kubectl_would(down, tmp_pat
         ("kubernetes:///Not_One", None, "cannot be a namespace"),
         ("kubernetes://", "", "there is no kubeconfig"),
         ("kubernetes://", "[1]", "not a kubeconfig"),
+        ("kubernetes://", "a: 1\na: 2\ntoken: hush: hush", "kubeconfig:3: invalid YAML"),
+        pytest.param("kubernetes://", "[" * 100_000, "invalid YAML", id="deep"),
+        ("kubernetes://a/", "contexts: [{name: a, context: {namespace: b}}]", "the context 'a' names no cluster"),
+        ("kubernetes://a/", "contexts: [{name: a, context: {cluster: b}}]", "there is no cluster 'b'"),
     ],
 )
 def test_bad_input(down, host, text, fault):
     if text is not None:
         down.write_text(text)
-    with pytest.raises(InputError, match=fault):
+    with pytest.raises(InputError, match=fault) as caught:
         backends.choose(host)
+    assert "hush" not in str(caught.value)
 
 
 def test_a_lease_is_not_checked_against_another_cluster(down):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ Entry = dict[str, Any]
 TRY_KUBECTL = "Check that `kubectl get pods` works with the same context."
 ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FORM = "Write kubernetes://CONTEXT/NAMESPACE. Either part may be empty."
+_VIEW = "Check it with `kubectl config view --minify`."
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
@@ -84,20 +85,31 @@ def find(target: str, kubeconfig: str | None) -> Cluster:
     raise InputError(f"there is no kubeconfig at {' or '.join(paths)}", hint=hint)
 
 
-def _read(paths: Sequence[str]) -> dict[str, Any]:
-    return {path: config for path in paths if os.path.exists(path) and (config := _parsed(Document.read(path)))}
+def documents(path: str) -> Iterator[Any]:
+    """Those of a file, if it exists, as kubectl reads YAML and JSON: a key may be repeated, and a date is text."""
+    import yaml  # slow to import
 
-
-def _parsed(document: Document) -> Any:
-    """kubectl reads only the first document of a file, and takes the last of a repeated key."""
+    # libyaml allows the tabs that Go does, but its own composer recurses without a bound.
+    composer = yaml.composer.Composer
+    composing = {"anchors": {}, "check_node": composer.check_node, "get_node": composer.get_node}
+    loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader), composer), composing)
+    for kind in ("timestamp", "value"):  # the second is a lone =
+        loader.add_constructor(f"tag:yaml.org,2002:{kind}", loader.construct_scalar)
     try:
-        return document.parse()
-    except InputError:
-        import yaml  # slow to import
+        os.stat(path)
+    except FileNotFoundError:
+        return
+    except OSError:
+        pass  # reading it says why
+    try:
+        yield from yaml.load_all(Document.read(path).text, loader)
+    except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:  # their own words may quote a secret
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "it cannot be read")
+        raise InputError(f"invalid YAML: {problem}", source=path, line=mark and mark.line + 1, hint=_VIEW) from None
 
-        with contextlib.suppress(yaml.YAMLError, ValueError, RecursionError, StopIteration):
-            return next(yaml.safe_load_all(document.text))
-        raise
+
+def _read(paths: Sequence[str]) -> dict[str, Any]:
+    return {path: config for path in paths if (config := next(documents(path), None))}
 
 
 def _chosen(configs: Mapping[str, Any], context: str, in_pod: bool = False) -> tuple[str, Entry, Entry, Entry]:
@@ -107,7 +119,7 @@ def _chosen(configs: Mapping[str, Any], context: str, in_pod: bool = False) -> t
     def merged(kind: str) -> dict[str, Entry]:
         """The first file to give a name wins."""
         entries = [(path, entry) for path, config in configs.items() for entry in config.get(f"{kind}s") or []]
-        return {str(entry["name"]): _located(entry.get(kind) or {}, path) for path, entry in reversed(entries)}
+        return {str(entry.get("name") or ""): _located(entry.get(kind) or {}, path) for path, entry in entries[::-1]}
 
     try:
         contexts = merged("context")
@@ -119,30 +131,32 @@ def _chosen(configs: Mapping[str, Any], context: str, in_pod: bool = False) -> t
             fault = f"there is no context {context!r}" if context else "no context is current"
             raise InputError(fault, source=source, hint=f"{suggest(context, contexts)} {_FORM}" if contexts else _FORM)
         chosen = contexts[context]
-        entry = merged("cluster")[str(chosen["cluster"])]
+        named = str(chosen.get("cluster") or "")
+        if not (entry := merged("cluster").get(named)):
+            fault = f"there is no cluster {named!r}" if named else f"the context {context!r} names no cluster"
+            raise InputError(fault, source=source, hint=_VIEW)
         server = urlsplit(public(entry["server"]))
         if server.scheme not in ("http", "https") or not server.hostname or server.port == 0:
             raise ValueError
-        return context, chosen, entry, merged("user").get(str(chosen.get("user")), {})
+        return context, chosen, entry, merged("user").get(str(chosen.get("user") or ""), {})
     except (AttributeError, LookupError, TypeError, ValueError):
-        hint = "Check it with `kubectl config view --minify`."
-        raise InputError("it is not a kubeconfig that leads to a server", source=source, hint=hint) from None
+        raise InputError("it is not a kubeconfig that leads to a server", source=source, hint=_VIEW) from None
 
 
 def _located(entry: Entry, file: str) -> Entry:
-    """A path is relative to the file that it is written in."""
-    folder = os.path.dirname(file)
-    located = {**entry, **{key: os.path.join(folder, entry[key]) for key in _PATHS if entry.get(key)}}
-    if os.sep in (entry.get("exec") or {}).get("command", ""):
-        located["exec"] = {**entry["exec"], "command": os.path.abspath(Path(folder, entry["exec"]["command"]))}
+    """A path is relative to the file that it is written in, and Go takes `..` out of it without following links."""
+
+    def whole(path: str) -> str:
+        return path if os.path.isabs(path) else os.path.normpath(os.path.join(file, os.pardir, path))
+
+    located = {**entry, **{key: whole(entry[key]) for key in _PATHS if entry.get(key)}}
+    if os.sep in ((entry.get("exec") or {}).get("command") or ""):
+        located["exec"] = {**entry["exec"], "command": whole(entry["exec"]["command"])}
     return located
 
 
 def _around_this_pod(namespace: str) -> Cluster:
     host, port = os.environ.get("KUBERNETES_SERVICE_HOST", ""), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    try:
+    with contextlib.suppress(OSError):
         namespace = namespace or os.environ.get("POD_NAMESPACE") or (ACCOUNT / "namespace").read_text().strip()
-    except OSError:
-        hint = "Give this pod a service account's token, or set KUBECONFIG."
-        raise InputError(f"there is no kubeconfig, and no service account in {ACCOUNT}", hint=hint) from None
-    return Cluster(f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}", namespace)
+    return Cluster(f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}", namespace or "default")

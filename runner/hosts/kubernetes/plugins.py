@@ -7,10 +7,10 @@ import math
 import os
 import shutil
 import subprocess
+import tempfile
 from datetime import datetime
 
-from runner.common.documents import Document
-from runner.hosts.kubernetes.cluster import Cluster, Entry, is_true
+from runner.hosts.kubernetes.cluster import Cluster, Entry, documents, is_true
 
 _PATIENCE = 120  # seconds; someone may have to log in
 _NEVER = "0001-01-01T00:00:00Z"  # how Go writes a time that is not set
@@ -30,21 +30,23 @@ def run(plugin: Entry, server: Entry, authorities: bytes) -> tuple[str, bytes, b
         spec["cluster"] = _described(server, authorities)
     asked = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
     env = {**os.environ, **{each["name"]: each.get("value") or "" for each in plugin.get("env") or []}}
-    try:
-        done = subprocess.run(
-            [command, *(plugin.get("args") or [])],
-            executable=program,
-            env={**env, "KUBERNETES_EXEC_INFO": json.dumps(asked)},
-            stdin=None if interactive else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=None if os.isatty(2) else subprocess.PIPE,  # it may say where to log in
-            timeout=_PATIENCE,
-        )
-    except subprocess.TimeoutExpired:
-        raise OSError(f"none came from {command} within {_PATIENCE} seconds") from None
-    if done.returncode:
-        said = (done.stderr or b"").decode("utf-8", "replace").strip()[-500:]
-        raise OSError(f"{command} exited with status {done.returncode}. {said}".strip())
+    with tempfile.TemporaryFile() as errors:  # a program that it leaves running would hold a pipe open
+        try:
+            done = subprocess.run(
+                [command, *(plugin.get("args") or [])],
+                executable=program,
+                env={**env, "KUBERNETES_EXEC_INFO": json.dumps(asked)},
+                stdin=None if interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=None if os.isatty(2) else errors,  # it may say where to log in
+                timeout=_PATIENCE,
+            )
+            fault = done.returncode and f"{command} exited with status {done.returncode}"
+        except subprocess.TimeoutExpired:
+            fault = f"none came from {command} within {_PATIENCE} seconds"
+        if fault:
+            errors.seek(0)
+            raise OSError(f"{fault}. {errors.read().decode('utf-8', 'replace').strip()[-500:]}".strip())
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # none may quote a secret
         answer = json.loads(done.stdout)
         status = answer["status"]
@@ -84,10 +86,9 @@ def _described(server: Entry, authorities: bytes) -> Entry:
 def _check_allowed(command: str) -> None:
     """kubectl's own preferences may limit which plugins run."""
     file = os.environ.get("KUBERC") or os.path.expanduser("~/.kube/kuberc")
-    if file == "off" or os.environ.get("KUBECTL_KUBERC") == "false" or not os.path.exists(file):
+    if file == "off" or os.environ.get("KUBECTL_KUBERC") == "false":
         return
-    for text in Document.read(file).text.split("\n---"):
-        rules = Document(file, text.encode()).parse() or {}
+    for rules in filter(None, documents(file)):
         listed = [each.get("command") or each["name"] for each in rules.get("credentialPluginAllowlist") or []]
         policy = rules.get("credentialPluginPolicy") or "AllowAll"
         if policy != "AllowAll" and not (policy == "Allowlist" and shutil.which(command) in map(shutil.which, listed)):
