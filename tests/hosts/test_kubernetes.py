@@ -90,7 +90,10 @@ def test_a_token_that_the_cluster_adds_is_a_missing_protection(kubernetes_rehear
         pod["containers"][0]["volumeMounts"].append({"name": "cloud", "mountPath": "/run/cloud"})
 
     altering(monkeypatch, add_token)
-    with pytest.raises(ProtectionError, match=r"filesystem .* mounts .*/run/cloud"), kubernetes_rehearsal():
+    with (
+        pytest.raises(ProtectionError, match=r"filesystem .* mounts .*/run/cloud.*\n.*webhook"),
+        kubernetes_rehearsal(),
+    ):
         pass
 
 

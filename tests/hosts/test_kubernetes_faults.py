@@ -6,7 +6,10 @@ import io
 import json
 import os
 import signal
+import socket
 import ssl
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -15,12 +18,12 @@ import urllib3
 
 from runner import HostError
 from runner.hosts.container import Container, Unanswered
-from runner.hosts.kubernetes import api, cluster, pods, status
+from runner.hosts.kubernetes import api, attachment, cluster, pods, status
 from runner.hosts.kubernetes.manifests import PREPARE, KubernetesSettings
 from runner.hosts.protocol import Spec
 from runner.run.run import Observer
 from runner.worker.label import Label
-from tests.support import rehearse, start, wait_for, write
+from tests.support import ROOT, rehearse, start, wait_for, write
 from tests.testbeds.kubernetes import BUSYBOX, write_kubeconfig
 
 NOWHERE = {"pool": "none"}
@@ -170,22 +173,98 @@ def test_a_job_that_may_yet_be_made_keeps_its_lease(kubernetes_rehearsal, home, 
     assert (r.receipt.residue.status, any((home / "leases").iterdir())) == (residue, residue == "unknown")
 
 
+@pytest.fixture
+def answering(tmp_path, monkeypatch):
+    """Makes an Api whose first request gets the given answer, and whose second succeeds."""
+
+    def make(code, said="{}", headers=None):
+        answers = (
+            urllib3.HTTPResponse(io.BytesIO(said.encode()), headers, each, preload_content=False)
+            for each in (code, 200)
+        )
+        monkeypatch.setattr(api.Api, "_send", lambda *request: next(answers))
+        monkeypatch.setattr(api, "_PATIENCE_WHEN_DOWN", 0)
+        kubeconfig = write_kubeconfig(tmp_path / "config", "https://cluster.invalid", {"token": "t"})
+        return api.Api(cluster.find("kubernetes://", str(kubeconfig)))
+
+    return make
+
+
 @pytest.mark.parametrize(
     ("method", "code", "repeated"), [("GET", 503, True), ("GET", 504, True), ("POST", 503, True), ("POST", 504, False)]
 )
-def test_a_fault_that_asks_for_another_try_gets_one(tmp_path, monkeypatch, method, code, repeated):
+def test_a_fault_that_asks_for_another_try_gets_one(answering, method, code, repeated):
     """An API server answers 503 so while it shuts down. After a 504, a write may go on."""
-    statuses = iter([code, 200])
-
-    def send(*request):
-        return urllib3.HTTPResponse(io.BytesIO(b"{}"), {"Retry-After": "0"}, next(statuses), preload_content=False)
-
-    monkeypatch.setattr(api.Api, "_send", send)
-    monkeypatch.setattr(api, "_PATIENCE_WHEN_DOWN", 0)
-    kubeconfig = write_kubeconfig(tmp_path / "config", "https://cluster.invalid", {"token": "t"})
-    server = api.Api(cluster.find("kubernetes://", str(kubeconfig)))
+    server = answering(code, headers={"Retry-After": "0"})
     with contextlib.nullcontext() if repeated else pytest.raises(Unanswered):
         assert server._request(method, server.url("jobs")).status == 200
+
+
+@pytest.mark.parametrize(
+    ("code", "said"), [(500, "rpc error: code = Unavailable desc = transport is closing"), (503, "upstream reset")]
+)
+def test_any_fault_of_the_store_or_of_a_proxy_leaves_a_write_in_doubt(answering, code, said):
+    with pytest.raises(Unanswered):
+        answering(code, said).create("jobs", {}, 0, print)
+
+
+@pytest.mark.parametrize(
+    ("said", "role"),
+    [
+        ('jobs.batch is forbidden: User "ann" cannot create resource "jobs" in API group "batch"', True),
+        ('admission webhook "validation.gatekeeper.sh" denied the request: no', False),
+        ("unable to create new content in namespace a because it is being terminated", False),
+    ],
+)
+def test_the_role_is_named_only_when_it_would_help(answering, said, role):
+    with pytest.raises(HostError) as caught:
+        answering(403, said).create("jobs", {}, 0, print)
+    assert ("rbac.yaml" in caught.value.hint) == role
+
+
+def test_a_job_with_no_pod_is_not_said_to_be_pulling():
+    watch = SimpleNamespace(wait=lambda *_: False, pod=None, failure=None)
+    wanted = Container(Spec(Label("0" * 12, "draft", "me@here", 1, 2)), BUSYBOX)
+    launch = pods._Launch(SimpleNamespace(items=lambda *_, **__: []), KubernetesSettings(), wanted)
+    launch._deadline = 0
+    with pytest.raises(HostError, match="suspended"):
+        launch._made(watch, {"metadata": {"uid": "a"}})
+
+
+def test_a_container_that_the_cluster_added_is_named_when_it_fails():
+    exits = {PREPARE: 0, "proxy": 143, "validation": 126}
+    listed = [{"name": name, "state": {"terminated": {"exitCode": code}}} for name, code in exits.items()]
+    pod = {"metadata": {}, "status": {"phase": "Failed", "initContainerStatuses": listed}}
+    assert "container validation exited with status 126" in status.ending(pod)
+    pod["status"]["phase"] = "Running"  # a sidecar is started again
+    assert status.ending(pod) == ""
+
+
+@pytest.mark.parametrize(
+    ("sent", "said"), [({"status": "Success"}, "was lost"), ({"status": "Failure", "message": "no task"}, "no task")]
+)
+def test_a_runtime_that_cannot_attach_is_quoted(sent, said):
+    ours, theirs = socket.socketpair()
+    with theirs:
+        data = b"\3" + json.dumps(sent).encode()
+        theirs.sendall(bytes([0x82, len(data)]) + data)
+    watch = SimpleNamespace(wait=lambda *_: False, ending="", close=lambda: None)
+    with contextlib.closing(attachment.PodStream(ours, watch)) as stream:
+        assert stream.receive(60) == b""
+        assert said in stream.diagnosis()
+
+
+@pytest.mark.parametrize("reason", ["RegistryUnavailable", "SignatureValidationFailed"])
+def test_a_pull_that_fails_for_a_reason_of_its_own(reason):
+    waiting = {"name": PREPARE, "image": "a", "state": {"waiting": {"reason": reason, "message": "why"}}}
+    assert status.obstacle({"status": {"initContainerStatuses": [waiting]}}) == ("cannot pull a: why", True)
+
+
+def test_the_seccomp_profile_allows_nothing_for_a_capability_that_pods_lack():
+    rules = [{"names": [name], "action": "SCMP_ACT_ALLOW"} for name in ("read", "chroot")]
+    spec = json.dumps({"linux": {"seccomp": {"syscalls": rules}}})
+    made = subprocess.check_output([sys.executable, ROOT / "deploy/seccomp-profile"], input=spec, text=True)
+    assert [rule["names"] for rule in json.loads(made)["syscalls"]] == [["read"], ["unshare"]]
 
 
 @pytest.mark.parametrize(

@@ -38,10 +38,11 @@ _PASSING = (
 )
 _HINTS = {
     401: "Log in again, and check that `kubectl get pods` works with the same context.",
-    403: "The account needs the role in deploy/rbac.yaml, in that namespace.",
+    403: "Ask its operator about that rule, or use another namespace.",
     404: "Check the namespace's name, and that the server is a Kubernetes API server.",
     422: "Correct the host's settings.",
 }
+_ROLE = "The account needs the role in deploy/rbac.yaml, in that namespace."
 BUSY = "Run fewer rehearsals at once, or raise the host's `wait`."
 
 
@@ -142,8 +143,10 @@ class Api:
         return HostError(f"cannot reach the cluster at {self.cluster.server}: {reason[:500]}", hint=TRY_KUBECTL)
 
     def refusal(self, status: int, body: bytes) -> HostError:
-        said = _message(body)
+        said = message(body)
         hint = BUSY if status == 429 or is_passing(said) else _HINTS.get(status, "Try again, or ask its operator.")
+        if re.search(r"cannot (create|delete|get|list|watch) resource", said):  # admission answers 403 too
+            hint = _ROLE
         what = "is throttling requests" if status == 429 else f"answered {status}"
         return HostError(f"the cluster at {self.cluster.server} {what}: {said}", hint=hint)
 
@@ -170,13 +173,14 @@ class Api:
             except _BROKEN as error:
                 failure, in_doubt, busy = self.unreachable(error), True, False
             else:
-                in_doubt = response.status in (502, 504) or "etcdserver" in failure.message  # the write may go on
                 if response.status == 401 and not renewed and self.credentials.renew(identity):
                     renewed = True
                     continue
                 busy = failure.hint == BUSY or (response.status >= 500 and "retry-after" in response.headers)
                 if not busy and response.status < 500:
                     raise failure
+                # The write may go on, unless the server turned it away or its admission failed.
+                in_doubt = response.status in (502, 504) or not (busy or "Internal error occurred" in failure.message)
             if in_doubt and not repeatable:
                 raise Unanswered(failure.message, hint=failure.hint)
             if busy:
@@ -224,7 +228,7 @@ def retry_after(headers: Mapping[str, str]) -> float:
     return min(5, int(written)) if written.isdecimal() else 0
 
 
-def _message(body: bytes) -> str:
+def message(body: bytes) -> str:
     try:
         return str(json.loads(body)["message"])[:1000]
     except (ValueError, LookupError, TypeError):

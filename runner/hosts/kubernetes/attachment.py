@@ -9,11 +9,11 @@ import websocket
 from websocket import ABNF
 
 from runner.hosts.attachment import Attachment
-from runner.hosts.kubernetes.api import Api, retry_after
+from runner.hosts.kubernetes.api import Api, message, retry_after
 from runner.hosts.kubernetes.manifests import WORKER
 from runner.hosts.kubernetes.status import PodWatch
 
-_STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
+_STDIN, _STDOUT, _STDERR, _OUTCOME = b"\0", b"\1", b"\2", b"\3"
 _BROKEN = (OSError, websocket.WebSocketException)
 _STATUS_DELAY = 10  # seconds that a kubelet may take to say why a container ended
 _NEW_NODE = 60  # seconds for which a new node may run pods before it has a certificate or a tunnel
@@ -57,7 +57,7 @@ class PodStream(Attachment):
         self._watch = watch
         self._frames: Any = websocket.frame_buffer(self._read, skip_utf8_validation=True)  # it resumes a partial one
         self._pong: bytes | None = None
-        self._stream = b""
+        self._stream, self._fault = b"", "the connection to the pod was lost"
 
     def send(self, data: bytes, timeout: float) -> None:
         pong, self._pong = self._pong, None
@@ -86,10 +86,12 @@ class PodStream(Attachment):
             return b""
         if self._stream == _STDERR:
             self._keep_errors(data)
+        if self._stream == _OUTCOME and b'"Failure"' in data:
+            self._fault = message(data)
         return data if self._stream == _STDOUT else b""
 
     def _cause_of_end(self) -> str:
         if not self.ended:
             return self._watch.ending
         self._watch.wait(lambda: self._watch.ending, _STATUS_DELAY)
-        return self._watch.ending or "the connection to the pod was lost"
+        return self._watch.ending or self._fault

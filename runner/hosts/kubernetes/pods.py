@@ -23,6 +23,7 @@ _OPEN_NETWORK = (
     "Give the host a `seccomp_profile` that lets it (docs/hosts.md shows how), "
     "or `network_policy_enforced: true` if the cluster enforces NetworkPolicy."
 )
+_ADDED_MOUNTS = "A mount may come from a webhook, from CRI-O's mounts.conf, or on cri-dockerd from the image's VOLUME."
 _SETTINGS = "Check the image's name and the host's settings, such as `pull_secrets`. --image chooses another image."
 _ENDED = "Check the policy's `limits`, and that the image suits the node."
 _LONGEST_GREETING = 60
@@ -131,7 +132,7 @@ class _Launch:
             image_digest=status.digest(pod),
             limits=limits,
             declared=frozenset(["network"] if settings.network_policy_enforced else []),
-            remedies={"network": _OPEN_NETWORK},
+            remedies={"network": _OPEN_NETWORK, "filesystem": _ADDED_MOUNTS},
             lacking=lacking,
             logged=True,
             runtime=pod["spec"].get("runtimeClassName"),
@@ -187,8 +188,9 @@ class _Launch:
             raise watch.failure
         if time.monotonic() > self._deadline:
             cause = self._obstacle or (watch.failure and watch.failure.message) or self._warning(subject)
+            guess = "it may still be pulling its image" if watch.pod else "a queue may have suspended its Job"
             raise HostError(
-                f"no pod started within {self._patience:g} seconds: {cause or 'it may still be pulling its image'}",
+                f"no pod started within {self._patience:g} seconds: {cause or guess}",
                 hint=f"{BUSY} Check its `node_selector`, `tolerations` and `requests`.",
             )
 

@@ -15,6 +15,7 @@ from runner.worker.label import Label
 Pod = dict[str, Any]
 
 _PULL_FAULTS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
+_PULL_REFUSALS = ("RegistryUnavailable", "SignatureValidationFailed")  # a runtime's own reasons
 _HARMLESS_VOLUMES = {"emptyDir", "configMap", "downwardAPI"}
 _CRI_O_FILES = ("/run/.containerenv", "/etc/passwd", "/etc/group")
 _PULL_THROTTLES = ("qps exceeded", "toomanyrequests", "too many requests")
@@ -123,7 +124,7 @@ def obstacle(pod: Pod, earlier: str = "") -> tuple[str, bool]:
         return f"the pod cannot be scheduled: {_said(scheduled)}", False
     for name in (PREPARE, WORKER):
         waiting = state(pod, name, "waiting")
-        if waiting.get("reason") in _PULL_FAULTS:
+        if waiting.get("reason") in _PULL_FAULTS + _PULL_REFUSALS:
             subject = f"cannot pull {container(pod, name).get('image')}: "
             # Before Kubernetes 1.32, a back-off does not repeat its cause.
             goes_on = waiting["reason"] == "ImagePullBackOff" and earlier.startswith(subject)
@@ -163,6 +164,9 @@ def ending(pod: Pod) -> str:
         return "the pod was killed on its node, perhaps because it ran out of memory"
     if ended:
         return f"the pod exited with status {ended.get('exitCode')}"
+    for added in reversed(pod["status"].get("initContainerStatuses", []) if finished(pod) else []):  # by a webhook
+        if code := state(pod, added["name"], "terminated").get("exitCode"):
+            return f"the cluster's own container {added['name']} exited with status {code}"
     return "the pod ended" if finished(pod) else ""
 
 
