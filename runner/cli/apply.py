@@ -15,8 +15,12 @@ from runner.common.spelling import count, some
 from runner.run.options import Options
 
 if TYPE_CHECKING:
+    from runner.gate.apply import Application
+    from runner.gate.approval import Approval
     from runner.gate.delivery import Delivery
-    from runner.records.receipt import Lost
+    from runner.records.directory import RunDirectory
+    from runner.records.receipt import Lost, Receipt
+    from runner.review.leaves import Verification
 
 
 @click.command()
@@ -52,20 +56,14 @@ def apply_command(
       rehearse apply last
       rehearse apply last --accept tests/test_tax.py::test_rate
     """
-    from runner.cli.run import run_live
-    from runner.cli.summary import print_summary
     from runner.common.documents import Document
     from runner.gate import trailers
     from runner.gate.apply import Application
+    from runner.gate.approval import Approval
     from runner.gate.branch import Branch
     from runner.gate.delivery import Delivery
-    from runner.gate.proof import fails_only_for_lost_tests
     from runner.inputs.repository import clone_at
     from runner.records import store
-    from runner.records.grade import accepts, shortfall
-    from runner.records.receipt import read_receipt
-    from runner.records.summary import read_tally
-    from runner.report.summary import headline
     from runner.review.verify import verify_own
 
     def refuse(reason: str) -> int:
@@ -80,60 +78,72 @@ def apply_command(
         return refuse(
             f"Not applied: run {directory.path.name} does not verify here ({verification.leaf}): {verification.why}."
         )
-    receipt, graded = read_receipt(directory), read_tally(directory)[0].grade
-    fault = f"the run is {headline(receipt).upper()}, its proof {receipt.verdict}" if receipt.exit_code else None
-    if graded and fails_only_for_lost_tests(receipt):
-        fault = shortfall(graded.tests, graded.terms.expect, ["."])
-    if fault and not force:
-        return refuse(f"Not applied: {fault}. --force applies it anyway.")
+    approval = Approval(directory)
+    if approval.fault and not force:
+        return refuse(f"Not applied: {approval.fault}. --force applies it anyway.")
     delivery = Delivery(directory, root, verification)
-    branch = None if branch_name is None else Branch(root, branch_name, directory)
-    application = None if branch else Application(delivery)
+    target = Application(delivery) if branch_name is None else Branch(root, branch_name, directory)
+    application = target if isinstance(target, Application) else None
     if not as_json:
-        _show(application.patch if application else delivery.diff())
-        print_summary(receipt, directory, accepting=True)
-        for check in verification.checks:
-            if check.status == "warning":
-                notice(check.detail)
+        _show_run(application.patch if application else delivery.diff(), approval.receipt, directory, verification)
     if delivery.signature_stays:
         notice(f"the run's signature does not cover its packet. To sign that: rehearse sign {delivery.folder}")
     if not yes and (as_json or not sys.stdin.isatty()):
         raise InputError("nobody can be asked whether to apply it", hint="Read the change, then add --yes.")
+    if application and (reason := _prove_again(application, approval, options, force)):
+        return refuse(reason)
+    if reason := _ask([] if force else approval.waiting(accept), delivery, yes):
+        return refuse(reason)
 
-    lost = {each.id: each for each in graded.tests.lost} if graded else {}
-    if application and application.moved and force:
+    names = trailers.names_for(list(approval.lost))
+    said = [f"{trailers.TEST}: {name}" for name in names]
+    result = {"applied": True, "run": approval.receipt.id, "files": approval.receipt.patch.files, "trailers": said}
+    if isinstance(target, Branch):
+        done = f"Committed {target.commit(delivery, list(approval.lost))} to the branch {target.name}."
+        print_json({**result, "commit": target.tip}) if as_json else say(done, colour="green", bold=True)
+    else:
+        added = target.perform()
+        print_json({**result, "added": added}) if as_json else _say_what_is_next(target, delivery, added, names)
+    return Exit.PASSED
+
+
+def _show_run(patch: bytes, receipt: "Receipt", directory: "RunDirectory", verification: "Verification") -> None:
+    from runner.cli.summary import print_summary
+
+    _show(patch)
+    print_summary(receipt, directory, accepting=True)
+    for check in verification.checks:
+        if check.status == "warning":
+            notice(check.detail)
+
+
+def _prove_again(application: "Application", approval: "Approval", options: Options, force: bool) -> str | None:
+    """If the clone has moved on. Return the reason to refuse, if there is one."""
+    from runner.cli.run import run_live
+
+    if application.moved and force:
         notice(f"these have changed since the run's pin, so the result is unproven: {some(application.moved)}")
-    elif application and application.moved and receipt.proofs:
+    elif application.moved and approval.receipt.proofs:
         notice(f"these have changed since the run's pin, so it is proven again on HEAD: {some(application.moved)}")
         again, _ = run_live(*application.on_head(options), quiet=True)
-        if again.exit_code or not again.tests:
-            return refuse(f"Not applied: on HEAD it does not pass. See `rehearse show {again.id}`, or use --force.")
-        lost |= {each.id: each for each in again.tests.lost}
-    accepted = [*accept, *(graded.terms.accept if graded else ())]
-    waiting = [each for each in lost.values() if not accepts(accepted, each.id)]
-    if waiting and not (force or (graded and graded.terms.expect == "rewrites")):
-        if yes:
-            names = trailers.names_for([each.id for each in waiting])
-            flags = shlex.join(word for name in names for word in ("--accept", name))
-            return refuse(f"Not applied: it changes {count(len(waiting), 'existing test')}. If so meant, add: {flags}")
-        if not ask_about(waiting, delivery):
-            return refuse("Not applied.")
-    if not yes and not click.confirm("Apply this change?"):
-        return refuse("Not applied.")
+        if not approval.holds_in(again):
+            return f"Not applied: on HEAD it does not pass. See `rehearse show {again.id}`, or use --force."
+    return None
 
-    names = trailers.names_for(list(lost))
-    said = [f"{trailers.TEST}: {name}" for name in names]
-    result = {"applied": True, "run": receipt.id, "files": receipt.patch.files, "trailers": said}
-    if branch:
-        made = branch.commit(delivery, list(lost))
-        done = f"Committed {made} to the branch {branch.name}."
-        print_json({**result, "commit": branch.tip}) if as_json else say(done, colour="green", bold=True)
-        return Exit.PASSED
-    assert application
-    added = application.perform()
-    if as_json:
-        print_json({**result, "added": added})
-        return Exit.PASSED
+
+def _ask(waiting: "Sequence[Lost]", delivery: "Delivery", yes: bool) -> str | None:
+    """Return the reason to refuse, if there is one."""
+    from runner.gate.trailers import names_for
+
+    if yes and waiting:
+        flags = shlex.join(word for name in names_for([each.id for each in waiting]) for word in ("--accept", name))
+        return f"Not applied: it changes {count(len(waiting), 'existing test')}. If so meant, add: {flags}"
+    return None if yes or (ask_about(waiting, delivery) and click.confirm("Apply this change?")) else "Not applied."
+
+
+def _say_what_is_next(application: "Application", delivery: "Delivery", added: list[str], tests: list[str]) -> None:
+    from runner.gate import trailers
+
     nothing = "The working tree has this change already." if delivery.files else "The run changed nothing."
     say("Applied." if application.patch else nothing, colour="green", bold=True)
     if delivery.has_packet:
@@ -143,10 +153,9 @@ def apply_command(
         say("The packet's review.md is a description for the pull request.")
     if application.is_sparse:
         say("This is a sparse checkout, so stage it with `git add --sparse`, or git will leave files out.")
-    if names:
-        command = trailers.commit_command(trailers.TEST, names, signed=delivery.settings.signed_acceptance)
+    if tests:
+        command = trailers.commit_command(trailers.TEST, tests, signed=delivery.settings.signed_acceptance)
         say(f"The gate accepts a changed test only by a trailer. Stage the change, and commit it with:\n  {command}")
-    return Exit.PASSED
 
 
 def _show(patch: bytes) -> None:
