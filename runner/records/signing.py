@@ -98,13 +98,16 @@ def signer(
         Path(folder, "signature").write_bytes(signature)
         Path(folder, "allowed").write_bytes(allowed)
         files = ("-s", f"{folder}/signature", "-f")
-        principals, key = [], _public_key(signature)
+        principals: list[str] = []
+        key, reason = _public_key(signature), "it is not by an allowed signer"
         for line in allowed.splitlines():  # ssh-keygen stops at the first line that has the key
             if key in line.split() or b"cert-authority" in line.lower():
                 Path(folder, "line").write_bytes(line + b"\n")
                 found = _run(_KEYGEN, "-Y", "find-principals", *files, f"{folder}/line")
-                principals += [] if found.returncode else os.fsdecode(found.stdout).splitlines()
-        reason = "it is not by an allowed signer"
+                if not found.returncode:
+                    principals += [name for name in os.fsdecode(found.stdout).splitlines() if not name.startswith("!")]
+                elif causes := os.fsdecode(found.stderr).splitlines()[:-1]:  # the last says only that none matched
+                    reason = f"ssh-keygen refuses its signer: {causes[0].removeprefix(f'{folder}/line:1: ')}"
         for principal in [claimed, *principals] if principals and claimed and claimed.isprintable() else principals:
             done = _run(
                 _KEYGEN, "-Y", "verify", *files, f"{folder}/allowed", "-n", namespace, "-I", principal, stdin=data

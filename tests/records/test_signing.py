@@ -79,3 +79,15 @@ def test_a_signer_can_ask_on_the_users_terminal(repo, tmp_path):
     words = [word for each in (*settings, "user.name=Ann", "user.email=ann@example.com") for word in ("-c", each)]
     controllers.git(repo, *words, "commit-tree", "--gpg-sign", "-m", "Signed", "HEAD^{tree}")
     assert int((tmp_path / "session").read_text()) == os.getsid(0)
+
+
+@pytest.mark.parametrize(("option", "cause"), [('valid-before="20200101"', "has expired"), ("colour", "bad options")])
+def test_a_listed_key_that_is_refused_gets_the_true_cause(repo, tmp_path, option, cause):
+    signature = sign(b"x", Key(str(tmp_path / "ann")), "n")
+    name, reason = signer(b"x", signature, f"ann {option} {public(repo)}".encode(), "n")
+    assert (name, cause in reason) == (None, True), reason
+
+
+def test_an_excluded_name_is_not_the_signer(repo, tmp_path):
+    signature = sign(b"x", Key(str(tmp_path / "ann")), "n")
+    assert signer(b"x", signature, f"!bob@x,*@x {public(repo)}".encode(), "n", "bob@x")[0] == "*@x"
