@@ -22,6 +22,7 @@ from runner.worker.toolchain import Toolchain
 
 _START_WITHIN = 60
 _PROTECTIONS = {"filesystem", "network", "processes"}
+_PR_CAP_AMBIENT, _CLEAR_ALL = 47, 4
 _NO_SIZE = ("Unknown option --size", "The --size option is not permitted in setuid mode")
 
 
@@ -29,6 +30,8 @@ def main(config: Header, sources: dict[str, str | bytes]) -> None:
     if sys.platform != "linux":
         sys.exit(f"a rehearsal host must run Linux, not {sys.platform}")
     syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
+    with contextlib.suppress(OSError):  # systemd gives some sessions a capability, with which bubblewrap will not start
+        syscalls.prctl(_PR_CAP_AMBIENT, _CLEAR_ALL)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, _leave)
     keeper = Keeper(config, sources)
@@ -152,11 +155,11 @@ class Keeper:
             on_disk = self._make_on_disk()
             plan = self._take_stock(plan)
             prefix = [program, *sandbox.arguments(plan, self._toolchain, self._config, files, on_disk), "--"]
-            counted = bool(plan.become or os.getuid())  # the kernel exempts root from RLIMIT_NPROC
             child = self._start(
                 prefix,
                 files,
-                counted,
+                not plan.stays_root,  # the kernel exempts root from RLIMIT_NPROC
+                mounts=_mounts(prefix, plan),
                 places=sandbox.PLACES,
                 on_disk=list(on_disk),
                 become=plan.become,
@@ -169,7 +172,6 @@ class Keeper:
             self._remove_directory()  # it may belong to that plan's user by now
             if plan.sized and self._refusal.endswith(_NO_SIZE):
                 plans = [each._replace(sized=False) for each in (plan, *plans)]
-        self._refusal += sandbox.obstacle()
         return None
 
     def _start_plain(self) -> subprocess.Popen[bytes] | None:
@@ -177,12 +179,13 @@ class Keeper:
         around = (
             [self._toolchain.home, self._config.get("private", [])] if self._config["compare_surroundings"] else None
         )
-        return self._start([], [], False, places=places, on_disk=list(places), no_sandbox=True, surroundings=around)
+        return self._start(
+            [], [], False, mounts={}, places=places, on_disk=list(places), no_sandbox=True, surroundings=around
+        )
 
     def _start(
         self, prefix: list[str], files: list[int], counted: bool, **settings: object
     ) -> subprocess.Popen[bytes] | None:
-        settings["mounts"] = _mounts(prefix)
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
@@ -206,7 +209,7 @@ class Keeper:
                     return child
         assert child.stderr is not None
         said = _read_to_end(child.stderr.fileno(), 2).decode("utf-8", "replace").strip()
-        self._refusal = said.splitlines()[-1] if said else "the sandbox ended without a word"
+        self._refusal = sandbox.explain(said.rpartition("\n")[2], self._toolchain.python)
         self._end_children()
         return None
 
@@ -244,9 +247,9 @@ def _hold(directory: str) -> None:
         fcntl.flock(os.open(directory, os.O_RDONLY), fcntl.LOCK_EX)
 
 
-def _mounts(arguments: list[str]) -> dict[str, str]:
+def _mounts(arguments: list[str], plan: sandbox.Plan) -> dict[str, str]:
     """Those that bubblewrap is asked for, as `probe.unasked_mounts` takes them. Its binds are recursive."""
-    mounts = {}
+    mounts = {"/proc/sys/kernel/hostname": "tree"} if plan.stays_root else {}  # the worker tries to open it for writing
     for at, word in enumerate(arguments):
         if word == "--tmpfs":
             mounts[arguments[at + 1]] = "memory"

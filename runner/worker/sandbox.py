@@ -23,6 +23,7 @@ _ETC = (
 )
 _PROCESSORS = ("/sys/devices/system/cpu", "/sys/devices/system/node")
 _FIRST_SPARE_USER, _SPARE_USERS = 60706, 478  # a range that neither the distributions nor systemd hand out
+_DENIALS = ("namespace", "id map", "loopback", "/ slave")  # in bubblewrap's words for the steps that these stop
 _OBSTACLES = {
     "user.max_user_namespaces": b"0",
     "kernel.unprivileged_userns_clone": b"0",
@@ -37,6 +38,10 @@ class Plan(NamedTuple):
     close_network: bool
     sized: bool = True  # bubblewrap before 0.7, or setuid, cannot give a place in memory a size
 
+    @property
+    def stays_root(self) -> bool:
+        return not (self.become or os.getuid())
+
 
 def room(memory: int) -> int:
     """The size of each place in memory. Short of the memory limit, so that a full one fails a command, not the host."""
@@ -49,12 +54,16 @@ def plans(waived: list[str]) -> list[Plan]:
     return [Plan(user, closed) for closed in ([True, False] if "network" in waived else [True]) for user in users]
 
 
-def obstacle() -> str:
-    """The machine's setting that denies this user a namespace, as an aside to bubblewrap's own words."""
-    for name, value in _OBSTACLES.items():
+def explain(said: str, python: str) -> str:
+    """The last words of a sandbox that failed, with the setting or the program that is to blame."""
+    if not said:
+        return "the sandbox ended without a word"
+    if "bwrap" not in said or "execvp" in said:
+        return f"{python} does not start in the sandbox: {said}"
+    for name, value in _OBSTACLES.items() if any(words in said for words in _DENIALS) else ():
         if processes.read("sys", name.replace(".", "/")).strip() == value:
-            return f" ({name} is {value.decode()})"
-    return ""
+            return f"{said} ({name} is {value.decode()})"
+    return said
 
 
 def arguments(plan: Plan, toolchain: Toolchain, config: Header, files: list[int], on_disk: dict[str, str]) -> list[str]:
@@ -68,6 +77,8 @@ def arguments(plan: Plan, toolchain: Toolchain, config: Header, files: list[int]
     else:
         words += ["--unshare-user"]
     words += ["--proc", "/proc", "--dev", "/dev", *_memory_files(config["memory"], files)]
+    if plan.stays_root:  # it needs no capability to change the kernel's settings, and bubblewrap leaves them writable
+        words += ["--remount-ro", "/proc"]
     for directory in SYSTEM:
         if os.path.islink(directory):
             words += ["--symlink", os.readlink(directory), directory]

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from runner import Rehearsal
+from runner.worker import processes, sandbox
 from tests.backends import Target
 from tests.support import FIX, PROJECT, ROOT, load, make_repo, rehearse, transcript, write
 
@@ -36,6 +37,20 @@ def test_without_a_sandbox_a_run_refuses_and_leaves_nothing(project, blocked, ho
     assert list(home.glob("*/*")) == []
     doctor = rehearse("doctor", "--host", "local", env=blocked)
     assert (doctor.returncode, "AppArmor" in doctor.stdout) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("said", "explained"),
+    [
+        ("bwrap: setting up uid map: Permission denied", "{} (kernel.apparmor_restrict_unprivileged_userns is 1)"),
+        ("bwrap: Can't find source path /opt/go: Permission denied", "{}"),
+        ("bwrap: execvp /opt/python: No such file or directory", "/opt/python does not start in the sandbox: {}"),
+        ("error while loading shared libraries: libpython3.so", "/opt/python does not start in the sandbox: {}"),
+    ],
+)
+def test_apparmor_is_blamed_only_for_what_it_stops(monkeypatch, said, explained):
+    monkeypatch.setattr(processes, "read", lambda *names: b"1\n")
+    assert sandbox.explain(said, "/opt/python") == explained.format(said)
 
 
 @pytest.mark.parametrize("refusal", ["Unknown option --size", "The --size option is not permitted in setuid mode"])
@@ -116,6 +131,7 @@ def test_an_ordinary_user_gets_the_same_protections():
         subprocess.run(["chown", "-R", "nobody", top], check=True)
         (top / "site").mkdir()
         become = f"setpriv --reuid {nobody.pw_uid} --regid {nobody.pw_gid} --clear-groups"
+        become += " --inh-caps +kill --ambient-caps +kill"  # pam_systemd gives some sessions a capability
         script = f'mount --bind -o ro "$0" site && cd repo && exec {become} "$@"'
         program = [python, "-c", "from runner.cli.main import main; main()", "run", "--json", "-c", FIX]
         done = subprocess.run(

@@ -38,3 +38,23 @@ def test_a_protection_that_bubblewrap_drops_is_found_by_trying_it(project, tmp_p
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     with pytest.raises(ProtectionError, match=reason), Rehearsal(project, host="local"):
         pass
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root's commands can stay root")
+def test_commands_that_stay_root_cannot_change_the_kernels_settings(project, tmp_path, monkeypatch):
+    def bubblewrap(change):
+        wrapper = f"""#!/bin/bash
+            case " $* " in *" --cap-add "*) exit 1;; esac
+            mapfile -t words < <(printf '%s\\n' "$@" | sed '{change}')
+            exec {real} "${{words[@]}}"
+        """
+        write(tmp_path, {"bin/bwrap": wrapper})
+
+    real = shutil.which("bwrap")
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    bubblewrap("")
+    with Rehearsal(project, host="local") as r:
+        assert r.bash("id -u; test -w /proc/sys/kernel/hostname && echo writable").stdout == "0\n"
+    bubblewrap("/^--remount-ro$/{N;s/.*\\n\\/proc$/--new-session/}")
+    with pytest.raises(ProtectionError, match=r"hostname'. can be written to"), Rehearsal(project, host="local"):
+        pass
