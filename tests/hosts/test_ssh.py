@@ -18,7 +18,7 @@ from runner.hosts import backends, link
 from runner.hosts.host import Host
 from runner.hosts.protocol import Spec
 from runner.worker.label import Label
-from tests.support import FIX, load, rehearse, wait_for
+from tests.support import FIX, load, rehearse, wait_for, write
 from tests.testbeds.ssh import free_port, make_key, serving, tool
 
 
@@ -96,6 +96,73 @@ def test_a_pinned_key_replaces_known_hosts(ssh_server, named, tmp_path):
     shared = ssh_server.config(IgnoreUnknown="UseKeychain", UseKeychain="yes", KnownHostsCommand=vouching)
     with pytest.raises(HostError, match="not the pinned one"):
         reach(host=named(ssh_config=shared, host_key=make_key(tmp_path / "other")))
+
+
+def test_a_pin_leaves_the_users_choice_of_identity(ssh_server, named, tmp_path):
+    shutil.copy(ssh_server.directory / "client", tmp_path / "testbed")
+    assert reach(host=named(ssh_config=ssh_server.config(IdentityFile=tmp_path / "%k"), host_key=ssh_server.host_key))
+
+
+def test_a_pin_of_a_type_that_the_server_lacks(ssh_server, named, tmp_path):
+    subprocess.run(["ssh-keygen", "-q", "-t", "ecdsa", "-b", "384", "-N", "", "-f", tmp_path / "key"], check=True)
+    with pytest.raises(HostError, match=r"no key of the pinned type: .*ssh-ed25519"):
+        reach(host=named(ssh_config=ssh_server.ssh_config, host_key=(tmp_path / "key.pub").read_text()))
+
+
+@pytest.fixture
+def settings_in_force(tmp_path, monkeypatch):
+    """This `ssh` does not log in. It writes down the settings with which it would."""
+    ssh = shutil.which("ssh")
+    write(tmp_path, {"bin/ssh": f'#!/bin/sh\n[ $1 != -G ] || exec {ssh} "$@"\n{ssh} -G "$@" >{tmp_path}/settings'})
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+
+    def settings(host):
+        with pytest.raises(HostError):
+            reach(host=host)
+        return (tmp_path / "settings").read_text().splitlines()
+
+    return settings
+
+
+def test_kerberos_does_not_stand_in_for_a_pin(ssh_server, named, settings_in_force):
+    config = ssh_server.config(IgnoreUnknown="GSSAPIKeyExchange", GSSAPIKeyExchange="yes")
+    assert "gssapikeyexchange yes" not in settings_in_force(named(ssh_config=config, host_key=ssh_server.host_key))
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("", 20), ("ProxyCommand relay", 300), ("Host testbed\nProxyJump hop\nHost hop\nProxyCommand relay", 300)],
+)
+def test_a_proxy_may_take_the_whole_silence(named, tmp_path, monkeypatch, settings_in_force, text, seconds):
+    monkeypatch.setenv("REHEARSE_SILENCE", "300")
+    (tmp_path / "config").write_text(text)
+    assert f"connecttimeout {seconds}" in settings_in_force(named(ssh_config="config"))
+
+
+def test_ssh_gives_its_reason_for_failing(ssh_server):
+    with pytest.raises(HostError, match="no matching cipher"):
+        reach(ssh_server.config(Ciphers="aes128-cbc"))
+
+
+def test_an_account_that_runs_no_commands():
+    with serving("ForceCommand internal-sftp") as server, pytest.raises(HostError, match=r"(?s)sftp.*limited to one"):
+        reach(server.ssh_config)
+
+
+def test_a_dead_masters_socket_does_not_cost_a_login_for_each_stream():
+    with serving() as server, socket.socket(socket.AF_UNIX) as dead:
+        dead.bind(str(server.directory / "master"))
+        assert reach(server.config(ControlPath=server.directory / "master"))
+        assert (server.directory / "log").read_text().count("Accepted publickey") == 1
+
+
+def test_a_survey_of_another_machine_at_the_same_address_is_refused(ssh_server, named):
+    python = script(ssh_server, "pooled", 'exec python3 "$@"')
+    with contextlib.closing(backends.choose(named(ssh_config=ssh_server.ssh_config, python=python))) as box:
+        box.survey()
+        script(ssh_server, "pooled", 'exec bwrap --dev-bind / / --unshare-uts --hostname second python3 "$@"')
+        with pytest.raises(HostError, match="now leads to second"):
+            box.survey()
 
 
 def test_certificates(tmp_path):
@@ -218,6 +285,9 @@ def test_jump_hosts_and_proxy_commands(ssh_server, tmp_path):
     with pytest.raises(HostError, match=r"the key of .* is refused"):
         through({"ProxyJump": "hop1,hop2"}, UserKnownHostsFile=tmp_path / "known", StrictHostKeyChecking="accept-new")
     assert not (tmp_path / "known").exists()
+    with pytest.raises(HostError, match=r"the key of .* is refused: No ED25519 host key is known"):
+        lasting = {"ControlPath": ssh_server.directory / "lasting", "ControlPersist": "yes"}
+        through({"ProxyJump": "hop1,hop2"}, UserKnownHostsFile=os.devnull, **lasting)
     with pytest.raises(HostError, match="jump host"):
         through({"ProxyJump": "hop1"}, ProxyJump="hop1,hop2")
 

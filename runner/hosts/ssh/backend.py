@@ -28,6 +28,7 @@ class SshBackend:
     def __init__(self, place: Place, attempts: int = 3) -> None:
         self._place, self._attempts = place, attempts
         self._login: Login | None = None
+        self._machine: str | None = None
         self._opened = contextlib.ExitStack()  # a login that failed one thread may still carry another's host
         self._connecting = threading.Lock()
 
@@ -39,7 +40,7 @@ class SshBackend:
         self._retrying(lambda login: None)
 
     def create(self, spec: Spec) -> Connection:
-        stream = self._retrying(lambda login: login.start(self._place.command(spec.label.text)))
+        stream = self._retrying(lambda login: self._start(login, spec.label.text))
         shelving = spec.shelving and spec.shelving._replace(state=None)
         return Connection(stream, "keeper", keeper_config(dataclasses.replace(spec, shelving=shelving)))
 
@@ -60,6 +61,20 @@ class SshBackend:
         with self._connecting:
             self._login = None
             self._opened.close()
+
+    def _start(self, login: Login, *arguments: str) -> Stream:
+        """One address may lead to several machines, and a survey of another would call a host gone.
+
+        Any stream may be a new login, so each starts its line of source with a check.
+        """
+        if self._machine is None:
+            self._machine = login.machine
+        stream = login.start(self._place.command(*arguments))
+        refusal = f"this address led to the machine {self._machine}, and now leads to "
+        check = f"import os;os.uname()[1]=={self._machine!a} or sys.exit({refusal!a}+os.uname()[1]);"
+        with contextlib.suppress(OSError):  # reading finds out, and says why
+            stream.send(check.encode(), silence_limit())
+        return stream
 
     def _retrying(self, work: Callable[[Login], T]) -> T:
         """The connection that is open may be dead or frozen, so its failure does not count as an attempt."""
@@ -93,7 +108,7 @@ class SshBackend:
 
     def _survey(self, config: Mapping[str, str]) -> Mapping[str, Any]:
         def ask(login: Login) -> Mapping[str, Any]:
-            with contextlib.closing(Link(_Limited(login.start(self._place.command())))) as link:
+            with contextlib.closing(Link(_Limited(self._start(login)))) as link:
                 try:
                     return link.start("survey", config)
                 except HostError as error:

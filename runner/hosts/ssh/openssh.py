@@ -21,18 +21,24 @@ from runner.worker.boot import OLDEST_PYTHON
 _FORCED = (
     *("BatchMode=yes", "StrictHostKeyChecking=yes", "UpdateHostKeys=no", "CheckHostIP=no", "AddKeysToAgent=no"),
     *("ForwardAgent=no", "ForwardX11=no", "GSSAPIDelegateCredentials=no", "ClearAllForwardings=yes", "Tunnel=no"),
-    *("ControlMaster=no", "PermitLocalCommand=no", "RemoteCommand=none", "RequestTTY=no", "LogLevel=ERROR"),
+    *("ControlMaster=no", "PermitLocalCommand=no", "RemoteCommand=none", "RequestTTY=no", "VisualHostKey=no"),
     "NoHostAuthenticationForLocalhost=no",
+    *("LogLevel=INFO", "ControlPersist=no"),  # or ssh keeps quiet about many failures, and about a proxy's
 )
 _FORCED_IF_KNOWN = {"stdinnull": "no", "forkafterauthentication": "no", "sessiontype": "default"}  # since 8.7
-_ONLY_THE_PIN = ("GlobalKnownHostsFile=/dev/null", "HostKeyAlias=pinned", "VerifyHostKeyDNS=no")
+_ONLY_THE_PIN = ("GlobalKnownHostsFile=/dev/null", "VerifyHostKeyDNS=no")
+_ONLY_THE_PIN_IF_SET = {"knownhostscommand": "none", "gssapikeyexchange": "no"}  # not every ssh knows them
 OLDEST = (7, 6)  # the first with RemoteCommand
 _JUMP = re.compile(r"(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?")
 _MOST_JUMPS = 8
 _LONGEST_SOCKET = 86  # bytes of path: macOS allows 103, and ssh adds 17 while it binds
 
-_QUESTION = b"print('<rehearse %s %d.%d>'%((sys.platform,)+sys.version_info[:2]));sys.stdout.flush();sys.stdin.read()\n"
-_ANSWER = re.compile(rb"<rehearse (\w+) (\d{1,3})\.(\d{1,3})>")
+_QUESTION = (
+    b"import os;name=os.fsencode(os.uname()[1]).hex();"
+    b"print('<rehearse %s %d.%d %s>'%(sys.platform,*sys.version_info[:2],name),flush=True);sys.stdin.read()\n"
+)
+_ANSWER = re.compile(rb"<rehearse (\w+) (\d{1,3})\.(\d{1,3}) ((?:[0-9a-f]{2})*)>")
+_ACCOUNT_HINT = "Check that plain `ssh` can run it. The account may be closed, or limited to one command."
 _PYTHON_HINT = "Install Python 3.8 or later there, or give its path as a named host's `python`."
 _KEY_HINT = "Check the key with the machine's owner. Then accept it with plain `ssh`, or pin it as `host_key`."
 _PIN_HINT = "Someone may be intercepting the connection. If the machine was rebuilt, correct `host_key`."
@@ -50,20 +56,19 @@ class Login:
         self._place, self._client = place, _Client(url, place.ssh_config)
         self._options: list[str] = []
         with contextlib.ExitStack() as stack:
-            name = _private_folder() / f"rehearse-{os.urandom(6).hex()}"
+            self._name = name = _private_folder() / f"rehearse-{os.urandom(6).hex()}"
             if place.host_key:
                 self._options += _pin(place.host_key, name.with_suffix(".pub"), stack)
-                if self._client.get("knownhostscommand"):  # an older ssh would not know the option
-                    self._options.append("KnownHostsCommand=none")
+                self._options += [f"{key}={off}" for key, off in _ONLY_THE_PIN_IF_SET.items() if self._client.get(key)]
             master = []
-            if place.host_key or not os.path.exists(self._client.get("controlpath")):  # or the user has one open
+            if place.host_key or not self._client.has_master():
                 fits = len(os.fsencode(name)) <= _LONGEST_SOCKET
-                self._options += [f"ControlPath={_quoted(name) if fits else 'none'}", "ControlPersist=no"]
+                self._options.append(f"ControlPath={_quoted(name) if fits else 'none'}")
                 master = ["ControlMaster=yes"]
                 stack.callback(name.unlink, missing_ok=True)
             self._first = ProcessStream([*self._client.command([*master, *self._options]), place.command()])
             stack.callback(self._first.close)
-            self._check_python()
+            self.machine = self._check_python()
             self.close = stack.pop_all().close
 
     def start(self, command: str) -> ProcessStream:
@@ -72,8 +77,8 @@ class Login:
             raise Unreachable("the SSH connection was lost")
         return ProcessStream([*self._client.command(self._options), command])
 
-    def _check_python(self) -> None:
-        """Without Python a teardown could not be checked, so find out before anything is made."""
+    def _check_python(self) -> str:
+        """Return the machine's own name. Without Python a teardown could not be checked, so this comes first."""
         target, stream, heard = self._place.target, self._first, b""
         deadline = time.monotonic() + silence_limit()
         with contextlib.suppress(OSError):  # reading finds out, and says why
@@ -81,30 +86,33 @@ class Login:
         with contextlib.suppress(OSError):
             while not _ANSWER.search(heard):
                 if time.monotonic() > deadline:
-                    raise Unreachable(f"no answer within {silence_limit():g} seconds")
+                    raise Unreachable(f"no answer within {silence_limit():g} seconds {stream.diagnosis()}".strip())
                 data = stream.receive(0.1)
                 if data == b"":
                     break
                 heard = heard[-500:] + (data or b"")
         found = _ANSWER.search(heard)
         if not found:
-            said = "\n".join(filter(None, [heard[-500:].decode("utf-8", "replace").strip(), stream.diagnosis()]))
-            raise self._explain(said, lost=stream.process.poll() == 255)
+            said = f"{heard[-500:].decode('utf-8', 'replace')}\n{stream.diagnosis()}"
+            raise self._explain(said.strip(), stream.process.poll())
         platform, version = found[1].decode(), (int(found[2]), int(found[3]))
         if version < OLDEST_PYTHON:
             raise HostError(f"{target} has Python {version[0]}.{version[1]}, which is too old", hint=_PYTHON_HINT)
         if platform != "linux":
             raise HostError(f"a rehearsal host must run Linux, and {target} runs {platform}", hint="Use another host.")
+        return os.fsdecode(bytes.fromhex(found[4].decode()))
 
-    def _explain(self, said: str, lost: bool) -> HostError:
-        target = self._place.target
-        if not lost:
-            return HostError(f"{self._place.python} does not run on {target}: {said}", hint=_PYTHON_HINT)
-        if "Host key for pinned has changed" in said:
+    def _explain(self, lines: str, status: int | None) -> HostError:
+        target, said = self._place.target, " ".join(lines.splitlines())
+        if status != 255:
+            hint = _PYTHON_HINT if status in (126, 127) else _ACCOUNT_HINT
+            return HostError(f"{self._place.python} does not run on {target}: {said}", hint=hint)
+        if f"{self._name.name}.pub:1" in said:
             return HostError(f"the key of {target} is not the pinned one", hint=_PIN_HINT)
-        if "Host key verification failed" in said:
-            reason = " ".join(said.splitlines()[-2:])
-            return HostError(f"the key of {target} is refused: {reason}", hint=_KEY_HINT)
+        if self._place.host_key and "no matching host key type" in said:
+            return HostError(f"{target} has no key of the pinned type: {said}", hint=_PIN_HINT)
+        if reason := re.search(r"(.*\n)?Host key verification failed\.", lines):
+            return HostError(f"the key of {target} is refused: {' '.join(reason[0].split())}", hint=_KEY_HINT)
         if "Permission denied (" in said or "Too many authentication failures" in said:
             hint = (
                 "Check that `ssh -o BatchMode=yes` logs in. Add a key that has a passphrase to your agent (`ssh-add`)."
@@ -125,7 +133,7 @@ def _pin(key: str, file: Path, stack: contextlib.ExitStack) -> list[str]:
     """The options under which ssh accepts only that key."""
     stack.callback(file.unlink, missing_ok=True)
     try:
-        file.write_text(f"pinned {key}\n")
+        file.write_text(f"* {key}\n")
     except OSError as error:
         raise cannot_write(file, error) from None
     kind = key.split()[0]
@@ -158,6 +166,7 @@ class _Client:
         # ssh would not pass _FORCED on to a jump host, so each jump becomes a command.
         *earlier, last = through or self._expanded(self.get("proxyjump")).split(",")
         self._jump: list[str] = []
+        self._proxied = bool(self.get("proxycommand"))
         if last:
             found = _JUMP.fullmatch(unquote(last[6:]).rstrip("/") if last.startswith("ssh://") else last)
             if not found or depth >= _MOST_JUMPS:
@@ -165,15 +174,23 @@ class _Client:
             hop = Url(found["user"], found["host"] or found["bracketed"], found["port"])
             jump = _Client(hop, ssh_config, earlier, depth + 1)
             self._jump = jump.command([], "-W", f"[{self.get('hostname')}]:{self.get('port')}")
+            self._proxied = jump._proxied
 
     def get(self, name: str) -> str:
         """Empty for a setting that is off."""
         value = self._values.get(name, "")
         return "" if value in ("no", "none", "false") else value
 
+    def has_master(self) -> bool:
+        """Whether the user has a shared connection open. One that was killed leaves its socket behind."""
+        if not os.path.exists(self.get("controlpath")):
+            return False
+        return not programs.run("ssh -O check", self.command([], "-O", "check"), silence_limit()).code
+
     def command(self, chosen: Sequence[str], *flags: str) -> list[str]:
         """ssh keeps the first value that it is given for an option."""
-        timeout = min(float(self.get("connecttimeout") or 0) or 20, silence_limit())
+        usual = silence_limit() if self._proxied else 20  # it counts the time that a proxy takes to wake a machine
+        timeout = min(float(self.get("connecttimeout") or 0) or usual, silence_limit())
         options = [*chosen, *_FORCED, f"ConnectTimeout={timeout:.0f}"]
         if "-W" not in flags:
             options += [f"{name}={value}" for name, value in _FORCED_IF_KNOWN.items() if name in self._values]
