@@ -19,6 +19,7 @@ _PROFILE = (
     "sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap`"
 )
 _REMEDIES = {  # the first whose words are in the refusal
+    "does not start in the sandbox": "Use a Python whose libraries are in its own folder or in /usr",
     "not installed": "Install it (`sudo apt-get install bubblewrap`)",
     "Unknown option": "Install bubblewrap 0.5 or later",
     "max_user_namespaces is 0": "Allow user namespaces (`sudo sysctl user.max_user_namespaces=15000`)",
@@ -49,8 +50,10 @@ def waivers(written: Iterable[str]) -> frozenset[str]:
 
 def missing(facts: Mapping[str, Any]) -> dict[str, str]:
     """Each protection that does not hold, with the reason. A fact that is absent counts against the host."""
+    rooted = facts.get("open_to_root")
     checks = (
         ("filesystem", facts.get("writable") == [], f"{facts.get('writable')} can be written to"),
+        ("filesystem", rooted == [], f"commands stay root, and can change {rooted}: run as an ordinary user"),
         ("filesystem", facts.get("visible") == [], f"commands can see {facts.get('visible')}"),
         ("filesystem", facts.get("unasked_mounts") == [], f"nobody asked for the mounts {facts.get('unasked_mounts')}"),
         ("filesystem", facts.get("privileged") is False, "commands have privileges, or can gain them"),

@@ -159,7 +159,7 @@ class Keeper:
                 prefix,
                 files,
                 not plan.stays_root,  # the kernel exempts root from RLIMIT_NPROC
-                mounts=_mounts(prefix, plan),
+                stays_root=plan.stays_root,
                 places=sandbox.PLACES,
                 on_disk=list(on_disk),
                 become=plan.become,
@@ -179,13 +179,12 @@ class Keeper:
         around = (
             [self._toolchain.home, self._config.get("private", [])] if self._config["compare_surroundings"] else None
         )
-        return self._start(
-            [], [], False, mounts={}, places=places, on_disk=list(places), no_sandbox=True, surroundings=around
-        )
+        return self._start([], [], False, places=places, on_disk=list(places), no_sandbox=True, surroundings=around)
 
     def _start(
         self, prefix: list[str], files: list[int], counted: bool, **settings: object
     ) -> subprocess.Popen[bytes] | None:
+        settings["mounts"] = _mounts(prefix)
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
@@ -247,9 +246,9 @@ def _hold(directory: str) -> None:
         fcntl.flock(os.open(directory, os.O_RDONLY), fcntl.LOCK_EX)
 
 
-def _mounts(arguments: list[str], plan: sandbox.Plan) -> dict[str, str]:
+def _mounts(arguments: list[str]) -> dict[str, str]:
     """Those that bubblewrap is asked for, as `probe.unasked_mounts` takes them. Its binds are recursive."""
-    mounts = {"/proc/sys/kernel/hostname": "tree"} if plan.stays_root else {}  # the worker tries to open it for writing
+    mounts = {}
     for at, word in enumerate(arguments):
         if word == "--tmpfs":
             mounts[arguments[at + 1]] = "memory"

@@ -31,6 +31,7 @@ def probe(config: Header) -> Header:
         "interfaces": _interfaces(),
         "network_is_shared": outside is not None and _connect(outside) != errno.ECONNREFUSED,
         "writable": ["/"] if config.get("no_sandbox") else _writable(config["mounts"])[:10],
+        "open_to_root": _open_to_root() if config.get("stays_root") else [],
         "visible": [path for path in config.get("canaries", []) if os.path.lexists(path)],
         "unasked_mounts": unasked_mounts(config["mounts"])[:10],
         "privileged": bool(capable) or syscalls.prctl(syscalls.PR_GET_NO_NEW_PRIVS) != 1,
@@ -50,6 +51,13 @@ def _writable(asked: dict[str, str]) -> list[str]:
     """Of the root, and of what is shown from the machine. The root must refuse as read-only, not just to this user."""
     shown = [path for path, kind in asked.items() if kind == "tree"]
     return ["/"] * (_error(_write, "/") != errno.EROFS) + [path for path in shown if not _error(_write, path)]
+
+
+def _open_to_root() -> list[str]:
+    """What the machine's root needs no capability to change. bubblewrap cannot show a device read-only."""
+    setting, device = "/proc/sys/kernel/hostname", "/dev/null"
+    errors = {setting: _error(_write, setting), device: _error(os.chmod, device, os.stat(device).st_mode)}
+    return [path for path, error in errors.items() if not error]
 
 
 def _write(path: str) -> None:

@@ -41,7 +41,7 @@ def test_a_protection_that_bubblewrap_drops_is_found_by_trying_it(project, tmp_p
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root's commands can stay root")
-def test_commands_that_stay_root_cannot_change_the_kernels_settings(project, tmp_path, monkeypatch):
+def test_commands_that_stay_root_are_refused_for_what_they_can_change(project, tmp_path, monkeypatch):
     def bubblewrap(change):
         wrapper = f"""#!/bin/bash
             case " $* " in *" --cap-add "*) exit 1;; esac
@@ -53,8 +53,10 @@ def test_commands_that_stay_root_cannot_change_the_kernels_settings(project, tmp
     real = shutil.which("bwrap")
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     bubblewrap("")
-    with Rehearsal(project, host="local") as r:
+    with pytest.raises(ProtectionError, match=r"change \['/dev/null'\]"), Rehearsal(project, host="local"):
+        pass
+    with Rehearsal(project, host="local", waive=["filesystem"]) as r:
         assert r.bash("id -u; test -w /proc/sys/kernel/hostname && echo writable").stdout == "0\n"
     bubblewrap("/^--remount-ro$/{N;s/.*\\n\\/proc$/--new-session/}")
-    with pytest.raises(ProtectionError, match=r"hostname'. can be written to"), Rehearsal(project, host="local"):
+    with pytest.raises(ProtectionError, match=r"can change .*kernel/hostname"), Rehearsal(project, host="local"):
         pass
