@@ -16,6 +16,8 @@ __all__ = ["read"]
 DONE = "Exit code: 0\nOutput:\n"
 GARBLED = rollout(*codex("1", "shell", "\x00garbled", DONE), *codex("2", "exec_command", {"line": "git push"}, DONE))
 LISTING = claude("1", "Bash", {"command": "ls"})
+SKILL = claude("1", "Skill", {"skill": "ship"})
+FORK = {"type": "session_meta", "payload": {"history_base": {"thread_id": "first"}}}
 CLEAR = "<command-name>/clear</command-name>\n <command-message>clear</command-message>\n <command-args></command-args>"
 
 
@@ -46,6 +48,9 @@ def test_a_log_whose_arguments_cannot_be_read_gets_no_all_clear(read, tmp_path):
         (stream(*LISTING, claude("2", "Bash", {})[1]), "1 of 2 calls", "whole arguments (step 2)"),
         (stream(*claude("1", "Read", {"name": ".env"})), "0 of 1 call", "whole arguments"),
         (stream(*claude("1", "Agent", {})), "0 of 1 call", "a subagent's calls"),
+        (stream(SKILL[0], {**SKILL[1], "toolUseResult": {"status": "forked"}}), "0 of 1 call", "a subagent's calls"),
+        ([said("/ship"), {"type": "system", "subtype": "local_command"}, *LISTING], "1 of 2", "a subagent's calls"),
+        ([FORK, *rollout(*codex("1", "shell", {"command": "ls"}, DONE))], "1 of 1 call", "in the rollout of first"),
         (stream(*claude("1", "mcp__forge__merge", {})), "0 of 1 call", "these tools do: mcp__forge__merge"),
         (stream(), "0 of 0 calls", "no tool call"),
         (rollout(*codex("1", "apply_patch", {"input": "?"}, DONE)), "0 of 1 call", "whole arguments"),
@@ -75,6 +80,12 @@ def test_a_call_that_never_started_and_a_subagent_in_the_same_file_hide_nothing(
     inner = [{**row, "isSidechain": True} for row in claude("3", "Bash", {"command": "ls"})]
     log = read(stream(*refused, task[0], *inner, task[1], task[1]))
     assert (log.understood, log.steps, log.unjudged) == (3, 3, [])
+
+
+def test_a_stream_shows_a_subagent_that_goes_on_after_its_calls_result(read):
+    inner = [{**row, "parent_tool_use_id": "1"} for row in claude("2", "Bash", {"command": "ls"})]
+    log = read(stream(*claude("1", "Agent", {"run_in_background": True}), *inner))
+    assert (log.understood, log.steps, log.unjudged) == (2, 2, [])
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,7 @@ class _Reading:
         self._delegated: set[object] = set()  # the calls whose subagents this log shows
         self._answered: set[str] = set()
         self._command = ""  # a slash command is a request only if the model then answers it, as it does not /clear
+        self._forked = ""  # a command that is logged as it was typed, and gets only output, ran in a subagent
         self._directory = ""  # its shell stays where the last command left it
 
     def take(self, row: Row) -> None:
@@ -66,10 +67,17 @@ class _Reading:
         facts.version = facts.version or string(row.get("claude_code_version") or row.get("version"))
         if kind == "result":
             facts.ended = True
+        if self._forked and row.get("subtype") == "local_command":
+            self.pending.add(LoggedCall(0, "Skill", {"skill": self._forked}, gap=NO_SUBAGENT).ended())
+            self._forked = ""
         if not recognises(row):
             return
-        message = row["message"]
-        self._delegated.add(string(row.get("parent_tool_use_id")))
+        message, parent = row["message"], string(row.get("parent_tool_use_id"))
+        typed = text_of(message["content"]) if kind == "user" else ""
+        self._forked = typed if typed.startswith("/") else ""
+        self._delegated.add(parent)
+        if parent in self._answered and (calls := self.pending.waiting(parent)):  # it runs in the background
+            self.pending.settle(parent, [calls[0].lacking(None)])
         if row.get("isSidechain"):  # as older releases logged a subagent
             self._delegated.update(self._uses)
         if kind == "assistant" and self._command:
@@ -124,10 +132,9 @@ class _Reading:
         if use is None or not self.pending.waiting(key):
             return
         calls = [_ended(call, use, block, row) for call in self._calls(use)]
-        if use["name"] in ("Task", "Agent") and calls[0].gap:
-            shown = key in self._delegated
-            calls = [calls[0].lacking(None if shown else NO_SUBAGENT)]
-        self.pending.settle(key, calls)
+        if (use["name"] in ("Task", "Agent") and calls[0].gap) or _details(row).get("status") == "forked":
+            calls = [calls[0].lacking(None if key in self._delegated else NO_SUBAGENT)]
+        self.pending.settle(key, calls, final=calls[0].gap != NO_SUBAGENT)
         if cwd := string(row.get("cwd")):
             self._directory = place(cwd, self._facts.root)
         elif use["name"] == "Bash" and calls[0].status == "ok":
@@ -135,9 +142,12 @@ class _Reading:
             self._directory = _directory_after(command, self._directory)
 
 
+def _details(row: Row) -> Row:
+    return mapping(row.get("toolUseResult") or row.get("tool_use_result"))
+
+
 def _ended(call: LoggedCall, use: Row, block: Row, row: Row) -> LoggedCall:
-    text = text_of(block.get("content"))
-    details = mapping(row.get("toolUseResult") or row.get("tool_use_result"))
+    text, details = text_of(block.get("content")), _details(row)
     if str(use["name"]).startswith(SERVED) and (told := served_ending(call, text)).status:
         return told
     if not block.get("is_error"):

@@ -149,6 +149,8 @@ class _Rollout:
         if outer == "session_meta" or (outer is None and "git" in row):
             facts.pin = facts.pin or full_sha(mapping(body.get("git")).get("commit_hash"))
             facts.root, facts.version = facts.root or string(body.get("cwd")), string(body.get("cli_version"))
+            if earlier := string(mapping(body.get("history_base")).get("thread_id")):
+                facts.unread.append(f"It lacks its start, which is in the rollout of {earlier[:80]}.")
         elif outer == "turn_context":
             facts.model = facts.model or string(body.get("model"))
             self._directory = place(text_of(body.get("cwd")), facts.root) if facts.root else ""
