@@ -22,7 +22,8 @@ _PURPOSES = {
 }
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _LONGEST_DESCRIPTION = 2000  # clients cut a longer one without a word
-_LONGEST_ANSWER = 40_000  # clients refuse or spill a result that would fill the model's context
+# A client moves a longer result to a file that the model cannot read, and may drop its end, where the exit code is.
+_LONGEST_ANSWER, _MOST_LINES = 36_000, 1900
 
 
 def schema(name: str) -> dict[str, Any]:
@@ -68,12 +69,17 @@ def answer(result: Result) -> str:
     if result.status == "denied":
         return f"Denied: {result.stderr}"
     output = _joined(result.stdout, result.stderr)
-    over = len(output) - _LONGEST_ANSWER
-    if over > 0:
-        half = _LONGEST_ANSWER // 2
-        output = f"{output[:half]}\n[{over} characters are left out here; ask for less at a time]\n{output[-half:]}"
+    head, tail = _half(output), _half(output[::-1])[::-1]
+    if (over := len(output) - len(head) - len(tail)) > 0:
+        output = f"{head}\n[{over} characters are left out here; ask for less at a time]\n{tail}"
     notes = "\n".join(f"[{note}]" for note in _notes(result))
     return _joined(output, notes) or "[no output]"
+
+
+def _half(text: str) -> str:
+    """As much of its start as fills half an answer."""
+    data = text[:_LONGEST_ANSWER].encode(errors="replace")[: _LONGEST_ANSWER // 2]
+    return b"\n".join(data.split(b"\n")[: _MOST_LINES // 2]).decode(errors="ignore")
 
 
 def _joined(first: str, second: str) -> str:

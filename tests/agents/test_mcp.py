@@ -101,6 +101,8 @@ def test_cancelling_a_call_kills_its_command_alone(client, out):
     client.process.stdin.write(b"\xff not JSON\n")
     assert client.call("Bash", command="sleep 0.3; printf ok; exit 3") == "ok\n[exit code 3]"
     assert "characters are left out" in client.call("Bash", command="seq 100000")
+    wide = client.call("Bash", command="printf '世%.0s' $(seq 30000); exit 3")
+    assert (len(wide.encode()) < 40_000, wide[:1], wide[-15:]) == (True, "世", "世\n[exit code 3]")
     client.process.communicate(timeout=60)
 
 
