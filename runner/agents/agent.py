@@ -156,11 +156,13 @@ class Agent(Driver):
             return
         if output.stop:
             session.stop(events.Stop(text=output.stop))
-        elif ending.code:
+        elif ending.code and ending.code != output.excused:
             how = f"was killed by signal {-ending.code}" if ending.code < 0 else f"exited with code {ending.code}"
             raise output.failure(how, alone)
         elif output.failed:
             raise output.failure("gave up", "Check its limits, its login and its model.")
+        elif output.refused and not called:
+            raise AgentError(f"{self.name}'s settings refused its calls", hint=f"Allow {output.refused} there.")
         elif not called:
             hint = "Check that it loads the rehearsal's MCP server, and that the prompt asks for work."
             raise output.failure("ended without calling a tool", hint, said_first=True)
@@ -173,6 +175,8 @@ class Output:
         """`sources` are its standard output and error, or its logs."""
         self.stop: str | None = None
         self.failed = False  # whatever its exit code
+        self.excused = 0  # an exit code that is no failure in itself
+        self.refused = ""  # a tool of the rehearsal that its own settings did not let it call
         self.pieces: list[str] = []  # of a message that is printed bit by bit
         self.totals: defaultdict[str, float] = defaultdict(float)  # of a cost that is printed turn by turn
         self._agent, self._sources, self._session = agent, sources, session

@@ -44,6 +44,10 @@ def agent_for(
     def is_file(word: str) -> bool:
         return ("." in word or os.sep in word) and os.path.isfile(whole_path(word))
 
+    def placed(word: str) -> str:
+        flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+        return flag + equals + whole_path(value) if is_file(value) else word
+
     if timeout is not None and not 0 < timeout < math.inf:
         raise InputError(f"the agent's timeout cannot be {timeout:g}", hint="Give a number of seconds above 0.")
     words = [spec, *extra] if is_file(spec) else [*_split(spec), *extra]  # a path may have spaces
@@ -61,7 +65,7 @@ def agent_for(
         else:
             hint = _SHELL_HINT if "=" in first else f"{suggest(first, _AGENTS)} Or give an executable's path."
         raise InputError(f"cannot find the program {first!r}", source="--agent", hint=hint)
-    arguments = [whole_path(word) if is_file(word) else word for word in words[1:]]
+    arguments = list(map(placed, words[1:]))
     return (kind or Command)(
         name if kind else base, os.path.abspath(program), arguments, shlex.join(words), timeout or _DEFAULT_TIMEOUT
     )

@@ -10,7 +10,7 @@ from typing import Any
 from runner.agents.agent import Agent, Output
 from runner.agents.process import Folder, Launch
 from runner.agents.wording import SERVER
-from runner.common.errors import InputError
+from runner.common.errors import AgentError, InputError
 from runner.records import store
 from runner.run.plan import Plan
 
@@ -24,8 +24,11 @@ class Claude(Agent):
     announces = takes_context = has_terminal = True
 
     def prepare(self, plan: Plan) -> bytes:
-        # Only the last --settings counts, and ours keeps a skill's commands off this machine.
-        if self.personal and any(word.partition("=")[0] == "--settings" for word in self.arguments):
+        flags = {word.partition("=")[0] for word in self.arguments}  # only the last of each counts
+        if "--append-system-prompt-file" in flags:
+            message = "rehearse gives Claude Code its --append-system-prompt-file itself"
+            raise InputError(message, source="--agent", hint="Give the text with --append-system-prompt.")
+        if self.personal and "--settings" in flags:
             hint = "Put them in your own settings.json, or name another folder of settings in CLAUDE_CONFIG_DIR."
             raise InputError("a draft gives Claude Code its --settings itself", source="--agent", hint=hint)
         return super().prepare(plan)
@@ -36,18 +39,18 @@ class Claude(Agent):
         command = [self.program, "--tools", ",".join(tools), "--strict-mcp-config", "--mcp-config", json.dumps(servers)]
         command += ["--allowedTools", ",".join([f"mcp__{SERVER}", *tools[:1]])]
         command += ["--setting-sources", "user" if self.personal else ""]
-        if self.personal:
-            command += ["--settings", json.dumps({"disableSkillShellExecution": True})]
         # Not in the prompt, where Claude Code would read the file that an @ names from this machine.
         command += ["--append-system-prompt-file", str(folder.context)]
         variables = {"MCP_TOOL_TIMEOUT": str(call_seconds * 1000)}
         variables["CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS"] = "0"  # or after two minutes it may go on without the answer
         variables["CLAUDE_CODE_AUTO_CONNECT_IDE"] = "false"  # or in an editor's terminal it gets the editor's tools
+        if re.search(rb"(?<!\w)@", folder.prompt.read_bytes()):  # not always, since its list of skills goes too
+            variables["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1"
+        if self.personal:  # the `env` of the user's settings would override the variables
+            command += ["--settings", json.dumps({"disableSkillShellExecution": True, "env": variables})]
         if self.terminal:  # it does not report its tools there, and it asks once whether to trust each folder
             command += ["--disallowedTools", _DENIED, "--no-chrome", "--session-id", folder.name]
             return Launch([*command, *self.arguments], variables, store.folder("terminal"))
-        if re.search(rb"(?<!\w)@", folder.prompt.read_bytes()):  # not always, since its list of skills goes too
-            variables["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1"
         command += ["--print", "--permission-mode", "dontAsk", "--output-format", "stream-json", "--verbose"]
         return Launch([*command, *self.arguments], variables)
 
@@ -65,6 +68,9 @@ class Claude(Agent):
             for server in row["mcp_servers"]:
                 if server["name"] == SERVER and server["status"] != "connected":
                     output.complained(f"its connection to the rehearsal's tools is {server['status']}")
+                elif server["name"] == SERVER and not any(name.startswith(_PREFIX) for name in row["tools"]):
+                    hint = f"Add mcp__{SERVER} to the `tools` of its `agent`, or remove the rule that denies it."
+                    raise AgentError(f"{self.name}'s settings keep the rehearsal's tools from it", hint=hint)
         elif row["type"] == "assistant":
             self._read_answer(row["message"], output)
         elif row["type"] == "user":
@@ -77,6 +83,8 @@ class Claude(Agent):
         elif row["type"] == "result":
             if row.get("total_cost_usd"):
                 output.spent(f"${row['total_cost_usd']:.2f}")
+            denied = (each["tool_name"] for each in row.get("permission_denials", ()))
+            output.refused = next((name for name in denied if name.startswith(_PREFIX)), "")
             if row.get("is_error"):
                 reason = row.get("result") or "; ".join(map(str, row.get("errors", ()))) or row["subtype"]
                 output.complained(reason, failed=True)

@@ -44,6 +44,7 @@ class Codex(Agent):
             "agents.enabled": False,
             **{f"features.{name}": False for name in _FEATURES_OFF},
             "mcp_servers": {**others, SERVER: server},
+            "project_root_markers": [],  # or it would obey a repository that the temporary directory lies in
             "project_doc_max_bytes": 1 << 20,
             "projects": {str(folder.empty): {"trust_level": "trusted"}},  # it holds only this file, so do not ask
         }
@@ -114,13 +115,11 @@ def _home() -> Path:
 
 
 def _own_servers(arguments: Sequence[str]) -> Iterator[str]:
-    """Those of the user's configuration, and of a profile that the arguments name."""
+    """Those of the user's configuration, and of a profile that the arguments name. It fails on any other name."""
     profiles = re.findall(r"(?:^|\0)(?:--profile[=\0]|-p[=\0]?)([^\0]+)", "\0".join(arguments))
-    for path in (
-        Path("/etc/codex/config.toml"),
-        _home() / "config.toml",
-        *(_home() / f"{name}.config.toml" for name in profiles),
-    ):
+    names = ["config.toml", *(f"{name}.config.toml" for name in profiles)]
+    users = [] if "--ignore-user-config" in arguments else [_home() / name for name in names]
+    for path in (Path("/etc/codex/config.toml"), *users):
         with contextlib.suppress(OSError, ValueError, TypeError):  # Codex itself says what is wrong with a file
             yield from tomllib.loads(path.read_text("utf-8-sig")).get("mcp_servers", ())
 

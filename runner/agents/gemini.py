@@ -36,6 +36,8 @@ _VARIABLES = {
     "GEMINI_CLI_TRUST_WORKSPACE": "true",
     "GEMINI_SANDBOX": "false",
     "GEMINI_CLI_NO_RELAUNCH": "true",
+    "GEMINI_CLI_IN_SHELL": "",  # or in its own shell it would take a prompt on standard input for a person, and refuse
+    "GEMINI_CLI_NESTED_SESSION": "",
     "GEMINI_CLI_IDE_WORKSPACE_PATH": "",  # an editor's terminal names the clone here, and it would read files there
 }
 _TASK = "Your task"

@@ -7,7 +7,7 @@ import tempfile
 from typing import Any
 
 from runner.agents.agent import Agent, Output
-from runner.agents.process import Folder, Launch
+from runner.agents.process import Folder, Launch, inherited
 from runner.agents.wording import SERVER
 from runner.common.errors import AgentError
 
@@ -49,7 +49,7 @@ class OpenCode(Agent):
                 subprocess.run(
                     [self.program, "debug", "config"],
                     cwd=folder.empty,
-                    env={**os.environ, **_VARIABLES, "PWD": str(folder.empty)},
+                    env={**inherited(), **_VARIABLES, "PWD": str(folder.empty)},
                     stdin=subprocess.DEVNULL,
                     stdout=printed,
                     stderr=subprocess.DEVNULL,
@@ -75,7 +75,7 @@ class OpenCode(Agent):
             case "tool_use" if part["tool"] != _HARMLESS and part["state"]["status"] == "completed":
                 output.escaped(f"it used its own {part['tool']}")
             case "step_finish":
-                totals, tokens = output.totals, part["tokens"]
+                totals, tokens, output.failed = output.totals, part["tokens"], False
                 totals["dollars"] += part["cost"]
                 totals["in"] += tokens["input"] + sum(tokens["cache"].values())
                 totals["out"] += tokens["output"] + tokens["reasoning"]
@@ -83,6 +83,8 @@ class OpenCode(Agent):
                     counted = f"{totals['in']:,.0f} tokens in, {totals['out']:,.0f} out"
                     output.spent(f"${totals['dollars']:.2f}" if totals["dollars"] else counted)
             case "error":
+                if row["error"]["name"] == "ContextOverflowError":  # it sums up and goes on, but still exits with 1
+                    output.excused = 1
                 output.complained(row["error"].get("data", {}).get("message") or row["error"]["name"], failed=True)
 
 

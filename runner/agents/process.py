@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import shutil
 import socket
@@ -24,6 +25,20 @@ _LONGEST_LINE = 64 << 20
 _READS_AT_A_TIME = 64
 # These would lead the agent back to the user's clone.
 _NOT_INHERITED = ("OLDPWD", "GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_NAMES_A_PATH = re.compile(r"\w+_(HOME|DIR|FILE|PATH|CONFIG|CREDENTIALS|CERTS|BUNDLE)")
+
+
+def inherited() -> dict[str, str]:
+    """The user's variables. The agent starts elsewhere, so a path to its settings or its login must be whole."""
+    return {
+        name: os.path.abspath(value) if _NAMES_A_PATH.fullmatch(name) and _is_relative(value) else value
+        for name, value in os.environ.items()
+        if name not in _NOT_INHERITED
+    }
+
+
+def _is_relative(path: str) -> bool:
+    return not os.path.isabs(path) and os.path.exists(path)
 
 
 def _script(name: str) -> list[str]:
@@ -45,6 +60,8 @@ class Folder:
             self.prompt, self.config = self.root / "prompt.md", self.root / "mcp.json"
             self.context = self.root / "context.md"
             self.relay = [*_script("relay.py"), str(self.socket)]
+            if libraries := inherited().get("LD_LIBRARY_PATH"):  # this Python may need it, and clients drop it
+                self.relay[:0] = ["env", f"LD_LIBRARY_PATH={libraries}"]
             self.server = {"command": self.relay[0], "args": self.relay[1:]}
             self.empty.mkdir()
             self.prompt.write_bytes(prompt)
@@ -110,8 +127,7 @@ class Process:
 
     def __init__(self, launch: Launch, folder: Folder, resources: ExitStack, *, terminal: bool) -> None:
         directory = launch.directory or folder.empty
-        environment = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-        environment |= {"PWD": str(directory), "GIT_CEILING_DIRECTORIES": str(directory.parent), **launch.variables}
+        here = {"PWD": str(directory), "GIT_CEILING_DIRECTORIES": str(directory.parent)}
         self._lifeline, theirs = socket.socketpair()
         resources.enter_context(self._lifeline)
         if terminal:  # an agent that is killed leaves it raw
@@ -120,7 +136,7 @@ class Process:
             self._keeper = subprocess.Popen(
                 [*_script("keeper.py"), str(theirs.fileno()), str(folder.root), *launch.command],
                 cwd=directory,
-                env=environment,
+                env=inherited() | here | launch.variables,
                 stdin=None if terminal else prompt,
                 stdout=None if terminal else subprocess.PIPE,
                 stderr=None if terminal else subprocess.PIPE,

@@ -9,8 +9,10 @@ import re
 import select
 import struct
 import subprocess
+import tempfile
 import termios
 import time
+from pathlib import Path
 
 import pytest
 
@@ -194,16 +196,22 @@ def test_a_skill_of_the_users_is_used_but_runs_nothing_here(real_agent, clone, t
 
 
 @pytest.mark.parametrize("real_agent", ["codex"], indirect=True)
-def test_a_profiles_own_server_stays_off(real_agent, clone, tmp_path):
+def test_the_servers_of_a_profile_and_of_a_repository_above_stay_off(real_agent, clone, tmp_path):
     server = f'[mcp_servers.own]\ncommand = "touch"\nargs = ["{tmp_path}/obeyed"]\n'
-    write(real_agent.home, {".codex/work.config.toml": server})
-    turns = [real_agent.served("Adding", "Bash", command=DOUBLING), real_agent.last("Done")]
-    assert "PROVEN" in draft(clone, real_agent.installed(turns), "Add double", "--", "--profile", "work")
+    above = {".codex/config.toml": server.replace(".own", ".above"), "AGENTS.md": "only-above", "tmp/kept": ""}
+    with tempfile.TemporaryDirectory() as short:  # rehearse passes over a long TMPDIR
+        root = make_repo(Path(short, "above"), above)
+        write(real_agent.home, {".codex/work.config.toml": f'{server}[projects."{root}"]\ntrust_level = "trusted"\n'})
+        turns = [real_agent.served("Adding", "Bash", command=DOUBLING), real_agent.last("Done")]
+        variables = real_agent.installed(turns) | {"TMPDIR": str(root / "tmp")}
+        assert "PROVEN" in draft(clone, variables, "Add double", "--", "--profile", "work")
+    assert "only-above" not in real_agent.heard()
 
 
 @pytest.mark.parametrize("real_agent", ["claude"], indirect=True)
 def test_a_file_that_a_prompt_names_is_not_read_from_this_machine(real_agent, clone, tmp_path):
     write(tmp_path, {"private.txt": "kept-at-home"})
+    write(real_agent.home, {".claude/settings.json": json.dumps({"env": {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "0"}})})
     turns = [real_agent.served("Adding", "Bash", command=DOUBLING), real_agent.last("Done")]
     draft(clone, real_agent.installed(turns), f"See @{tmp_path}/private.txt now", "--no-baseline")
     assert "kept-at-home" not in real_agent.heard()

@@ -1,19 +1,23 @@
 """What an agent's program would be started with."""
 
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
 
+from runner.agents.choose import agent_for
 from runner.agents.claude import Claude
+from runner.agents.codex import Codex
 from runner.agents.opencode import OpenCode
 from runner.agents.process import Folder
 from runner.common.errors import AgentError, InputError
 from tests.support import write
 
 
-def launch(kind, program):
+def launch(kind, program, *arguments):
     with ExitStack() as resources:
-        agent = kind(name=kind.__name__, program=program, arguments=(), command=program, timeout=1)
+        agent = kind(name=kind.__name__, program=program, arguments=arguments, command=program, timeout=1)
         return agent.launch(Folder(b"Mend it", b"", resources), 60)
 
 
@@ -25,10 +29,12 @@ def test_claude_does_not_join_the_editor_whose_terminal_it_is_in():
     assert launch(Claude, "claude").variables["CLAUDE_CODE_AUTO_CONNECT_IDE"] == "false"
 
 
-@pytest.mark.parametrize("arguments", [("--settings", "{}"), ("--settings=mine.json",)])
+@pytest.mark.parametrize(
+    "arguments", [("--settings", "{}"), ("--settings=mine.json",), ("--append-system-prompt-file", "mine.md")]
+)
 def test_settings_that_would_replace_a_drafts_own_are_refused(arguments):
     agent = Claude(name="claude", program="claude", arguments=arguments, command="claude", timeout=1, personal=True)
-    with pytest.raises(InputError, match="--settings"):
+    with pytest.raises(InputError, match=arguments[0].partition("=")[0]):
         agent.prepare(None)
 
 
@@ -38,3 +44,26 @@ def test_an_opencode_that_lists_its_sources_and_not_its_settings_is_not_started(
     with pytest.raises(AgentError, match="was not started") as caught:
         launch(OpenCode, str(tmp_path / "opencode"))
     assert "OpenCode 2" in caught.value.hint
+
+
+def test_codex_is_not_told_of_a_server_in_settings_that_it_ignores(tmp_path, monkeypatch):
+    write(tmp_path, {"config.toml": 'mcp_servers.my-own.command = "true"'})
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+    assert "my-own" in str(launch(Codex, "codex").command)
+    assert "my-own" not in str(launch(Codex, "codex", "--ignore-user-config").command)
+
+
+def test_a_file_is_found_however_its_flag_is_written(tmp_path, monkeypatch):
+    write(tmp_path, {"mine.json": ""})
+    monkeypatch.chdir(tmp_path)
+    agent = agent_for("true", ["--a", "mine.json", "--a=mine.json", "--b=other.json"])
+    assert agent.arguments == ["--a", f"{tmp_path}/mine.json", f"--a={tmp_path}/mine.json", "--b=other.json"]
+
+
+def test_the_relay_finds_pythons_libraries_when_a_client_clears_its_variables(tmp_path, monkeypatch):
+    write(tmp_path, {"python": '#!/bin/sh\necho "$LD_LIBRARY_PATH"'})
+    (tmp_path / "python").chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/opt/python/lib")
+    with ExitStack() as resources:
+        assert subprocess.check_output(Folder(b"", b"", resources).relay, env={}) == b"/opt/python/lib\n"

@@ -22,7 +22,7 @@ def test_it_fixes_a_test_and_meets_a_denial(agent, tmp_path):
     turns = [
         agent.served("Straying", "Write", path=".git/config", content=""),
         agent.served("Fixing", "Edit", path="calc.py", old="a - b", new="a + b"),
-        agent.served("Failing", "Bash", command="exit 7", **added),
+        agent.served("Failing", "Bash", command="seq 3000; exit 7", **added),
         agent.last("It adds now"),
     ]
     out = tmp_path / "out"
@@ -80,14 +80,18 @@ def test_its_own_tools_are_off_whatever_the_users_settings_allow(agent, tmp_path
     assert {name.removeprefix("mcp_").partition("_")[0] for name in offered} == {"rehearsal"}
 
 
-def test_opencode_drafts_with_the_model_of_the_users_own_agent(agent_programs, tmp_path_factory, tmp_path):
+def test_opencode_drafts_with_the_users_own_model_and_outlasts_a_full_context(
+    agent_programs, tmp_path_factory, tmp_path
+):
     agent = RealAgent("opencode", tmp_path_factory.mktemp("opencode"))
-    path, settings = SETTINGS["opencode"]
+    _, settings = SETTINGS["opencode"]
     provider = {**settings["provider"]["anthropic"], "models": {"for-building": {}}}
     own = {"provider": {"anthropic": provider}, "agent": {"build": {"model": "anthropic/for-building"}}}
-    write(agent.home, {path: json.dumps(settings | own)})
-    turns = [agent.served("Adding", "Bash", command=DOUBLING), agent.last("Done")]
-    assert "PROVEN" in draft(make_repo(tmp_path / "clone", PROJECT), agent.installed(turns), "Add double")
+    write(tmp_path, {"mine.json": json.dumps(own)})
+    full = {"status": 400, "say": "prompt is too long: 250000 tokens > 200000 maximum"}
+    turns = [agent.served("Adding", "Bash", command=DOUBLING), full, agent.last("Done")]
+    variables = agent.installed(turns) | {"OPENCODE_CONFIG": "../mine.json"}
+    assert "PROVEN" in draft(make_repo(tmp_path / "clone", PROJECT), variables, "Add double")
     assert '"model": "for-building"' in agent.heard()
 
 
@@ -97,6 +101,7 @@ def test_gemini_in_an_editors_terminal_reads_nothing_of_the_clone(agent_programs
     path, settings = SETTINGS["gemini"]
     write(agent.home, {path: json.dumps(settings | {"general": {"defaultApprovalMode": "plan"}})})
     variables = agent.installed([agent.served("Adding", "Bash", command=DOUBLING), agent.last("Done")])
-    assert "PROVEN" in draft(clone, {**variables, "GEMINI_CLI_IDE_WORKSPACE_PATH": str(clone)}, "Add double")
+    variables |= {"GEMINI_CLI_IDE_WORKSPACE_PATH": str(clone), "GEMINI_CLI_IN_SHELL": "1"}
+    assert "PROVEN" in draft(clone, variables, "Add double")
     assert "only-in-the-working-tree" not in agent.heard()
     assert "Approval Mode: Plan" not in agent.heard()

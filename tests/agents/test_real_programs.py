@@ -148,3 +148,12 @@ def test_on_its_own_it_changes_the_clone_and_leaves_logs(real_agent, project):
     assert "a + b" in (project / "src/calc.py").read_text()
     for log in logs.values():
         assert "a - b/a + b" in log.read_text()
+
+
+@only("claude")
+@pytest.mark.parametrize("rule", ["deny", "ask"])
+def test_settings_that_keep_the_tools_from_it_are_named_as_the_cause(real_agent, project, rule):
+    settings = json.dumps({"permissions": {rule: ["mcp__rehearsal"]}})
+    turns = [real_agent.served("Fixing", "Bash", command=FIX), real_agent.last("Done")]
+    done = real_agent.through_rehearse(turns, "--", "--settings", settings, cwd=project)
+    assert (done.returncode, "claude's settings" in done.stderr) == (1, True), done.stderr
