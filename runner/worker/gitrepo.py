@@ -21,7 +21,8 @@ _KINDS = {b"commit": 1, b"tree": 2, b"blob": 3, b"tag": 4}
 _TIME = 946684800
 _PERSON = b"rehearse <rehearse@invalid> %d +0000" % _TIME
 _CONFIG = (
-    "[core]\n\trepositoryformatversion = 0\n[user]\n\tname = rehearse\n\temail = rehearse@invalid\n[gc]\n\tauto = 0\n"
+    "[core]\n\trepositoryformatversion = 0\n[user]\n\tname = rehearse\n\temail = rehearse@invalid\n"
+    "[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n"
 )
 _INDEX_ENTRY = struct.Struct(">10I20sH")
 _WORD = 0xFFFFFFFF
@@ -33,6 +34,7 @@ _PACKS = ".git/objects/pack"
 class GitRepository:
     def __init__(self) -> None:
         os.makedirs(".git/info")
+        os.mkdir(".git/hooks")  # a project's set-up may copy one there
         _write(".git/config", _CONFIG.encode())
         _write(".git/info/attributes", b"* -text -filter -ident -working-tree-encoding\n")  # the files are the blobs
         self._files: dict[bytes, tuple[int, bytes, bytes]] = {}  # path: mode, id, entry in the index
