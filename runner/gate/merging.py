@@ -104,7 +104,7 @@ def _merged_tree(change: Change, head: str, paths: Sequence[str], scratch: Path)
         shutil.copy(shallow, scratch / "shallow")
     env = {**UNCONFIGURED, "GIT_DIR": str(scratch), "GIT_WORK_TREE": f"{scratch}/tree"}
     # With a promisor, git does not mind that a partial clone lacks the files which the merge leaves alone.
-    settings = ("core.bare=false", "core.sparseCheckout=true", "remote.none.promisor=true", "maintenance.auto=false")
+    settings = ("core.bare=false", "core.sparseCheckout=true", "remote.none.promisor=true")
 
     def answer(*args: str) -> bytes:
         return git(scratch / "tree", *_AUTHOR, *(word for each in settings for word in ("-c", each)), *args, env=env)

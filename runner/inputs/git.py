@@ -29,6 +29,8 @@ _INHERITED = (
     *("GIT_EXEC_PATH", "GIT_CONFIG_", "GIT_CEILING_", "GIT_DISCOVERY_"),
     *("GIT_SSH", "GIT_SSL_", "GIT_ASKPASS", "GIT_PROXY_", "GIT_HTTP_"),
 )
+# A credential helper may read one of the user's own naming, such as the GIT_TOKEN of gitfaq(7).
+_LOGIN = re.compile(r"TOKEN|USER|PASS|PWD|SECRET|LOGIN|CRED|KEY|AUTH(?!OR)|_PAT\b")
 _FIXED = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "GIT_GRAFT_FILE": os.path.join(os.devnull, "none"),
@@ -40,7 +42,7 @@ _FIXED = {
     "LC_ALL": "C",
 }
 _SETTINGS = (
-    *(f"core.hooksPath={os.devnull}", "core.fsmonitor=", "core.useReplaceRefs=false", "gc.auto=0"),
+    *(f"core.hooksPath={os.devnull}", "core.fsmonitor=", "core.useReplaceRefs=false", "maintenance.auto=false"),
     # From git 2.54 a setting can name a hook too. These switches came with 2.55.
     *("hook.post-index-change.enabled=false", "hook.reference-transaction.enabled=false"),
 )
@@ -54,6 +56,8 @@ UNCONFIGURED = {
     "HOME": os.devnull,
     "XDG_CONFIG_HOME": os.devnull,
 }
+# For reading objects. `git rm` keeps a submodule's repository, where git will not start for want of its working tree.
+NO_CHECKOUT = {"GIT_WORK_TREE": "."}
 # All that a newer git says of an object that it may not fetch.
 _ABSENT = re.compile(r"(?:not a|bad|unpack) tree object|(?:read|read tree|the object) \(?[0-9a-f]{40}")
 
@@ -65,6 +69,8 @@ class GitError(InputError):
         self.stderr, self.stdout = stderr, stdout
         lines = [line for line in stderr.splitlines() if line.strip()] or ["no reason given"]
         self.reason = next((line.partition(": ")[2] for line in lines if line.startswith("fatal: ")), lines[0])
+        if self.reason == "Could not read from remote repository.":  # ssh or the server has just said why
+            self.reason = lines[max(0, lines.index(f"fatal: {self.reason}") - 1)].removeprefix("fatal: ")
         hint = "Check the repository with `git fsck`."
         self.not_fetched = bool(re.search(r"promisor|lazy fetching|transport '\w+' not allowed", stderr))
         self.not_fetched |= bool(_ABSENT.search(stderr)) and is_partial(repo)
@@ -82,7 +88,7 @@ class GitError(InputError):
 
 def not_fetched(what: str, *commits: str, inside: Path | None = None) -> InputError:
     """Comparing a commit with nothing makes git fetch all that it lacks of it, in one request."""
-    there = shlex.join(["git", "-C", str(inside)]) if inside else "git"
+    there = shlex.join(["git", "-C", str(inside), "--work-tree=."]) if inside else "git"
     empty = f"$({there} hash-object -t tree /dev/null)"
     fetch = " && ".join(f"{there} diff --shortstat {empty} {commit[:12]}" for commit in dict.fromkeys(commits))
     return InputError(f"this partial clone has not fetched {what}", hint=f"To fetch that, run: {fetch}")
@@ -152,8 +158,8 @@ def read_blobs(
                 process.kill()
 
 
-def rev_parse(repo: str | Path, *args: str) -> str:
-    return os.fsdecode(git(repo, "rev-parse", *args)).removesuffix("\n")
+def rev_parse(repo: str | Path, *args: str, env: Mapping[str, str] | None = None) -> str:
+    return os.fsdecode(git(repo, "rev-parse", *args, env=env)).removesuffix("\n")
 
 
 def records(output: bytes) -> list[str]:
@@ -181,9 +187,9 @@ def batches(paths: Collection[str]) -> Iterator[Sequence[str]]:
 def _start(
     repo: str | Path, args: Sequence[str], env: Mapping[str, str] | None, **streams: Any
 ) -> "subprocess.Popen[bytes]":
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_INHERITED)}
-    if _has_lost_its_files(repo):
-        inherited["GIT_WORK_TREE"] = "."
+    inherited = {
+        k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k.startswith(_INHERITED) or _LOGIN.search(k)
+    }
     # `safe.bareRepository` guards against wandering into one. A whole path is one that we made, or were told to use.
     named = ("safe.bareRepository=all",) if os.path.isabs(repo) else ()
     command = ["git", "-C", str(repo), *(word for each in (*_SETTINGS, *named) for word in ("-c", each)), *args]
@@ -193,15 +199,6 @@ def _start(
         return start(command, env={**inherited, **_FIXED, **(env or {})}, stdout=subprocess.PIPE, **streams)
     except OSError as error:
         raise InputError(f"cannot run git: {error.strerror}", hint="Install git, and put it on PATH.") from None
-
-
-def _has_lost_its_files(repo: str | Path) -> bool:
-    """`git rm` keeps a submodule's repository, where git then refuses to start for want of its working tree."""
-    with contextlib.suppress(OSError):
-        if os.path.isfile(os.path.join(repo, "HEAD")):
-            named = re.search(rb"(?m)^\tworktree = ([^\"\n]+)$", Path(repo, "config").read_bytes())
-            return bool(named and not os.path.exists(os.path.join(repo, os.fsdecode(named[1]))))
-    return False
 
 
 def checked_version() -> str:
@@ -218,14 +215,14 @@ def _version(search_path: str | None) -> str:
     return said
 
 
-def settings_of(repo: str | Path) -> dict[str, str]:
+def settings_of(repo: str | Path, env: Mapping[str, str] | None = None) -> dict[str, str]:
     """Every setting that holds there. A key with no value is true."""
-    pairs = (record.partition("\n") for record in records(git(repo, "config", "--list", "-z")))
+    pairs = (record.partition("\n") for record in records(git(repo, "config", "--list", "-z", env=env)))
     return {key: value if has_value else "true" for key, has_value, value in pairs}
 
 
 def is_partial(repo: str | Path) -> bool:
-    return any(key.endswith((".promisor", ".partialclone")) for key in settings_of(repo))
+    return any(key.endswith((".promisor", ".partialclone")) for key in settings_of(repo, NO_CHECKOUT))
 
 
 def is_on(value: str | None) -> bool:

@@ -21,6 +21,7 @@ _SCP = re.compile(r"[^/:-][^/:]+:.+")  # git@host:path
 _VERSION = "*[0-9].[0-9]*"
 _PLAIN_TAG = re.compile(r"[\w@+=,#-]+([./][\w@+=,#-]+)*")  # an annotated tag can call itself anything
 _PROTOCOLS = ("file", "git", "http", "https", "ssh")
+_NO_REPOSITORY = r"not a git repository \(or any"
 _OTHER_HASH = re.compile("mismatched algorithms|does not support this repository's object format")
 
 
@@ -46,9 +47,9 @@ def working_tree(place: str | Path) -> Path | None:
     try:
         return Path(rev_parse(_as_found(Path(start).absolute()), "--show-toplevel"))
     except GitError as error:
-        if error.distrusted or "repository extension" in error.stderr:
-            raise
-        return None
+        if re.search(rf"{_NO_REPOSITORY}|must be run in a work tree|safe\.bareRepository", error.stderr):
+            return None
+        raise _unusable(start, error) from None
 
 
 def clone_at(place: str | Path) -> Path:
@@ -163,7 +164,10 @@ def _unusable(location: str, error: GitError) -> InputError:
     if "safe.bareRepository" in error.stderr:
         hint = "Run this from another directory, and name it with --repo."
         return InputError("git's safe.bareRepository forbids working inside it", source=location, hint=hint)
-    if "not a git repository" in error.stderr:
+    if re.search("not a git repository: |gitfile does not point", error.stderr):
+        hint = "Its .git file has the path. In a container, mount that too. If it has moved, see `git worktree repair`."
+        return InputError("it is linked to a repository that is not there", source=location, hint=hint)
+    if re.search(_NO_REPOSITORY, error.stderr):
         hint = "Run this inside a repository, or name one with --repo. To start one: git init, then commit."
         return InputError("it is not in a git repository", source=location, hint=hint)
     return error
@@ -245,6 +249,8 @@ def _fetch(url: str, revision: str, algorithm: str = "sha1") -> tuple[Repository
         # Git leaves a password out of its messages only where it could parse the URL.
         reason = re.sub(r"\w+://\S*[^\s':]", name, error.reason.replace(url, name))
         hint = "Check the URL, and that `git ls-remote` can read it without asking for a password."
+        if re.fullmatch("transport '.*' not allowed", reason):
+            hint = f"rehearse uses only {', '.join(_PROTOCOLS)}, if git's settings let it. Give --repo a clone's path."
         raise InputError(f"cannot fetch it: {reason}", source=name, hint=hint) from None
     return Repository(name, directory, None, (directory, *private), temporary=scratch), sha
 
@@ -257,7 +263,7 @@ def _fetch_commit(directory: Path, url: str, revision: str) -> str | None:
         allowed = [name for name in _PROTOCOLS if name in own.split(":")]
 
     def fetch(*refspecs: str, options: tuple[str, ...] = ()) -> None:
-        quiet = ("--quiet", "--no-write-fetch-head", "--no-auto-gc", "--no-recurse-submodules")
+        quiet = ("--quiet", "--no-write-fetch-head", "--update-shallow", "--no-recurse-submodules")
         env = {"GIT_ALLOW_PROTOCOL": ":".join(allowed)}
         # The remote is for the user's `includeIf "hasconfig:remote.*.url:..."`.
         git(directory, "-c", f"remote.pin.url={url}", "fetch", *quiet, *options, "--", url, *refspecs, env=env)

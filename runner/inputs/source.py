@@ -9,13 +9,15 @@ not run, replace refs do not apply, and `GIT_DIR` is ignored. It needs git 2.34 
   uncommitted changes there are neither taken nor reported. `prove` and the gate refuse a change to a submodule if the
   clone has only one side of it, or if the change removes one that the clone lacks.
 - A Git LFS file enters with its contents if the clone has them, and otherwise as the pointer, with a notice. A draft's
-  change is to the contents. `prove` and the gate refuse a change to one unless the clone has both versions.
-  `--uncommitted` leaves a file that has a git filter as pinned.
+  change is to the contents, whose line endings are never converted. `prove` and the gate refuse a change to one unless
+  the clone has both versions. `--uncommitted` leaves a file that has a git filter as pinned.
 - A shallow or partial clone is never filled in. Where it lacks something, the error has the command that fetches it.
 - In a sparse checkout, files enter whether or not they are checked out. `apply` needs those that it changes, unless it
   has `--branch`.
 - With a URL or a bare repository as `--repo`, the rules come from the pin and submodules are empty. A URL gives no Git
-  LFS contents and no tag of an earlier commit, and is recorded without its login.
+  LFS contents and no tag of an earlier commit, and is recorded without its login. It is fetched by `file`, `git`,
+  `http`, `https` or `ssh`, never by a remote helper. A credential helper gets a `GIT_` variable of your own only if it
+  is named like a login, as `GIT_TOKEN` and `GIT_USERNAME` are.
 - With a tarball as `--repo`, `--sha` is its SHA-256, and one top folder is dropped.
 """
 
@@ -35,6 +37,7 @@ from runner.common.patterns import folded
 from runner.common.spelling import some
 from runner.inputs.git import (
     CHUNK,
+    NO_CHECKOUT,
     GitError,
     batches,
     git,
@@ -91,7 +94,7 @@ class GitSource:
     """Not `git archive`, which would apply `export-ignore`, `export-subst` and the user's own settings."""
 
     def __init__(self, directory: Path, sha: str, *, is_submodule: bool = False) -> None:
-        self._directory, self._sha, self._is_submodule = directory, sha, is_submodule
+        self.directory, self.sha, self._is_submodule = directory, sha, is_submodule
         self.submodules: dict[str, GitSource] = {}  # those whose files have been listed
         self._files: dict[str, Entry | None] = {}
         self._listings: dict[str, dict[str, int]] = {}
@@ -161,8 +164,8 @@ class GitSource:
         for (path, entry), chunks in zip(small.items(), self.read(list(small.values())), strict=True):
             if entry.mode != SYMLINK and (pointer := _LFS_POINTER.fullmatch(b"".join(chunks))):
                 if entry.store not in stores:
-                    common = rev_parse(entry.store, "--git-common-dir")
-                    storage = settings_of(entry.store).get("lfs.storage") or "lfs"
+                    common = rev_parse(entry.store, "--git-common-dir", env=NO_CHECKOUT)
+                    storage = settings_of(entry.store, NO_CHECKOUT).get("lfs.storage") or "lfs"
                     stores[entry.store] = Path(entry.store, common, storage, "objects")
                 name, size = pointer[1].decode(), int(pointer[2])
                 stored = stores[entry.store] / name[:2] / name[2:4] / name
@@ -177,7 +180,7 @@ class GitSource:
             if not entry.id.startswith(_LFS):
                 wanted[entry.store].append(entry.id)
         with ExitStack() as stack:
-            readers = {store: stack.enter_context(closing(read_blobs(store, ids))) for store, ids in wanted.items()}
+            readers = {at: stack.enter_context(closing(read_blobs(at, ids, NO_CHECKOUT))) for at, ids in wanted.items()}
             for entry in entries:
                 yield _read_lfs(entry) if entry.id.startswith(_LFS) else next(readers[entry.store])
 
@@ -186,16 +189,16 @@ class GitSource:
             if inner := [path.removeprefix(f"{folder}/") for path in paths if path.startswith(f"{folder}/")]:
                 return source.lacking(inner)
         what = some(paths) if paths else "the files"
-        if not is_partial(self._directory):
+        if not is_partial(self.directory):
             return InputError(f"this clone lacks the contents of {what}", hint="Check the repository with `git fsck`.")
-        inside = self._directory if self._is_submodule else None
-        return not_fetched(f"{what} of {self._sha[:12]}", self._sha, inside=inside)
+        inside = self.directory if self._is_submodule else None
+        return not_fetched(f"{what} of {self.sha[:12]}", self.sha, inside=inside)
 
     def submodule(self, path: str, commit: str) -> "GitSource | None":
         """That commit of the submodule at `path`, whatever is checked out. None if the clone lacks it."""
         for folder in self.stores_of(path):
             try:
-                git(folder, "cat-file", "-e", commit)
+                git(folder, "cat-file", "-e", commit, env=NO_CHECKOUT)
             except GitError as error:
                 if error.distrusted:
                     raise
@@ -205,25 +208,26 @@ class GitSource:
 
     def stores_of(self, path: str) -> Iterator[Path]:
         """The submodule's checkout, and the repository that git keeps under its name, which outlasts a move."""
-        if is_safe_path(path) and os.path.exists(self._directory / native(path) / ".git"):
-            yield self._directory / native(path)
+        if is_safe_path(path) and os.path.exists(self.directory / native(path) / ".git"):
+            yield self.directory / native(path)
         try:
-            stated = records(git(self._directory, "config", "--no-includes", f"--blob={self._sha}:.gitmodules", "-lz"))
+            asked = ("--no-includes", f"--blob={self.sha}:.gitmodules", "-lz")
+            stated = records(git(self.directory, "config", *asked, env=NO_CHECKOUT))
         except GitError:
             return
         for key, _, value in (record.partition("\n") for record in stated):
             if value == path and (name := re.fullmatch(r"submodule\.(.+)\.path", key)) and is_safe_path(name[1]):
-                usual = rev_parse(self._directory, "--git-path", f"modules/{native(name[1])}")
-                chosen = settings_of(self._directory).get(f"submodule.{name[1]}.gitdir")
-                for kept in (self._directory / each for each in (chosen and native(chosen), usual) if each):
+                usual = rev_parse(self.directory, "--git-path", f"modules/{native(name[1])}", env=NO_CHECKOUT)
+                chosen = settings_of(self.directory, NO_CHECKOUT).get(f"submodule.{name[1]}.gitdir")
+                for kept in (self.directory / each for each in (chosen and native(chosen), usual) if each):
                     if os.path.exists(kept / "HEAD"):
                         yield kept
 
     def _list(self, options: Sequence[str], paths: Collection[str]) -> dict[str, Entry]:
-        found, store = {}, str(self._directory)
+        found, store = {}, str(self.directory)
         for batch in batches(sorted(paths)):
             try:
-                listing = git(store, "ls-tree", "-z", "--full-tree", *options, self._sha, "--", *batch)
+                listing = git(store, "ls-tree", "-z", "--full-tree", *options, self.sha, "--", *batch, env=NO_CHECKOUT)
             except GitError as error:
                 raise self.lacking() if error.not_fetched else error from None
             for record in records(listing):

@@ -6,8 +6,8 @@ import tempfile
 import pytest
 
 from runner.common.errors import InputError
-from runner.inputs.repository import open_repository, without_credentials, working_tree
-from tests.support import commit, git, make_repo
+from runner.inputs.repository import clone_at, find_pin, open_repository, without_credentials, working_tree
+from tests.support import commit, git, make_repo, write
 
 
 @pytest.fixture
@@ -130,3 +130,30 @@ def test_without_credentials(url, stored):
 def test_the_other_name_for_the_default_branch_is_suggested(tmp_path):
     with pytest.raises(InputError, match="Did you mean 'main'"):
         open_repository(make_repo(tmp_path / "repo", {"a": ""}), "master")
+
+
+def test_a_login_may_come_from_a_variable_that_starts_as_gits_own_do(repo, tmp_path, monkeypatch):
+    """As gitfaq(7) has it, with GIT_TOKEN."""
+    login = 'test "$GIT_TOKEN" = right || { echo "Permission denied (publickey)." >&2; exit 255; }'
+    write(tmp_path, {"ssh": f'#!/bin/sh\n{login}\neval "git ${{2#git-}}"\n'})
+    for name, value in {"SSH": tmp_path / "ssh", "SSH_VARIANT": "simple", "OBJECT_DIRECTORY": tmp_path}.items():
+        monkeypatch.setenv(f"GIT_{name}", str(value))
+    with pytest.raises(InputError, match=r"cannot fetch it: Permission denied \(publickey\)"):
+        open_repository(f"localhost:{repo}", "HEAD")
+    monkeypatch.setenv("GIT_TOKEN", "right")
+    open_repository(f"localhost:{repo}", "HEAD")[0].close()
+
+
+def test_the_url_of_a_shallow_clone_gives_any_commit_that_it_has(repo, tmp_path):
+    git(tmp_path, "clone", "--quiet", "--depth=1", repo.as_uri(), "shallow")
+    assert find_pin((tmp_path / "shallow").as_uri(), "main~0") == git(repo, "rev-parse", "HEAD")
+
+
+def test_a_repository_that_git_cannot_open_is_not_called_absent(repo, tmp_path):
+    git(repo, "worktree", "add", "--detach", tmp_path / "linked")
+    moved = repo.rename(tmp_path / "moved")  # as when only the linked one is mounted in a container
+    write(moved, {".git/config": "[broken"})
+    for place, cause in ((tmp_path / "linked", "is linked to a repository that is not there"), (moved, "bad config")):
+        for find in (clone_at, lambda place: open_repository(place, "HEAD")):
+            with pytest.raises(InputError, match=cause):
+                find(place)
