@@ -15,7 +15,7 @@ from runner.common.documents import Document
 from runner.common.errors import InputError
 from runner.common.files import REGULAR, File, native, parents
 from runner.common.spelling import some
-from runner.gate.change import Files, diff, is_submodule
+from runner.gate.change import Files, could_read, diff
 from runner.gate.delivery import Delivery
 from runner.gate.rules import ledger_document
 from runner.inputs.git import GitError, batches, git, is_on, records, rev_parse, settings_of
@@ -64,6 +64,7 @@ class Application:
                 written = {**self._needed, **self._records}
                 with undone_on_failure(self._root, {path: after for path, (_, after) in written.items()}):
                     self._git_apply(build_patch(written, self._digits))
+                    self._mend_line_endings()
         except OSError as error:
             hint = "Check its permissions and free space. Nothing was applied."
             raise InputError(f"cannot write there: {error.strerror}", source=str(self._root), hint=hint) from None
@@ -122,7 +123,8 @@ class Application:
         deleted = {path for path, (_, after) in given.items() if not after and path in files and not files[path][1]}
         untracked = deleted - tree.in_index(deleted).keys()  # `git rm --cached` leaves the file to its owner
         # As git would store them, so that converted line endings and meaningless modes are no difference.
-        for path, present in tree.files([path for path in files if path not in untracked], starts).items():
+        self._present = tree.files([path for path in files if path not in untracked], starts)
+        for path, present in self._present.items():
             before, after = files[path]
             if path in given and (present == given[path][1] or (present and is_record(path))):
                 needed[path] = present, present if is_record(path) else after  # a record may have grown since
@@ -145,9 +147,8 @@ class Application:
         entries |= {path: each for path, each in source.expand(entries).items() if each}
         self._at_head = read_files(source, {path: each for path, each in entries.items() if each.mode != SUBMODULE})
         for path, pair in diff(self._root, {}, "diff-tree", "-r", self._stored.pin, head).items():
-            readable = scope.reaches_into(path) if is_submodule(pair) else not scope.why_unreadable(path)
             known = [files[path][1] for files in (self._given, self._files) if path in files]
-            if readable and not (is_record(path) or self._at_head.get(path) in known):
+            if could_read(scope, path, pair) and not (is_record(path) or self._at_head.get(path) in known):
                 self.moved.append(path)
 
     def on_head(self, chosen: Options) -> tuple[Options, Driver]:
@@ -182,6 +183,15 @@ class Application:
             if not flags:  # it passed the check
                 hint = "Move away what is in the way, or check the permissions. Nothing was applied."
             raise InputError(f"the change does not apply: {error.reason.removeprefix('error: ')}", hint=hint) from None
+
+    def _mend_line_endings(self) -> None:
+        """`git apply` may convert what `git add` leaves alone: a file committed with CRLF, and Git LFS contents."""
+        whole = {path: pair for path, pair in self._needed.items() if pair[0] == self._present[path]}
+        starts = {path: before for path, (before, _) in whole.items() if before}
+        for path, found in WorkingTree(self._root).files(whole, starts).items():
+            after = whole[path][1]
+            if found and after and found.data != after.data and _is_written(self._root, path, after):
+                (self._root / path).write_bytes(after.data)
 
     def _cited(self) -> Iterator[tuple[str, bytes]]:
         """The steps that a workflow's ledger cites, so that a gate elsewhere can check them."""

@@ -22,6 +22,7 @@ from runner.inputs.git import GitError, git, not_fetched, read_blobs, records
 from runner.inputs.patches import build_patch
 from runner.inputs.repository import local_repository, open_repository, resolve
 from runner.inputs.review_files import APPLIED, CITED, SETTINGS, is_record
+from runner.inputs.scope import Scope
 from runner.inputs.source import SUBMODULE, GitSource
 from runner.policy.load import load_policy
 from runner.records import store
@@ -270,6 +271,11 @@ def diff(repo: Path, env: Mapping[str, str], command: str, *arguments: str) -> E
 def is_submodule(pair: tuple[Entry | None, Entry | None]) -> bool:
     """On either side."""
     return any(each and each[0] == SUBMODULE for each in pair)
+
+
+def could_read(scope: Scope, path: str, pair: tuple[Entry | None, Entry | None]) -> bool:
+    """Whether a run could read the file; or, of a submodule, any file in it."""
+    return scope.reaches_into(path) if is_submodule(pair) else not scope.why_unreadable(path)
 
 
 def _entry(mode: str, name: str) -> Entry | None:

@@ -6,12 +6,12 @@ from pathlib import Path
 from runner.common.errors import InputError
 from runner.gate.change import Files
 from runner.gate.ledgers import JUDGED_APART
+from runner.gate.origins import is_stored_as
 from runner.gate.packet import REVIEW, review_of
 from runner.gate.settings import load_settings
 from runner.inputs.attributes import as_stored
 from runner.inputs.bundle import open_bundle
 from runner.inputs.documents import in_commit
-from runner.inputs.git import is_on, settings_of
 from runner.inputs.patches import build_patch
 from runner.inputs.repository import resolve
 from runner.inputs.review_files import APPLIED, SETTINGS
@@ -42,12 +42,13 @@ class Delivery:
             before = given[0] if given else file_of(directory, change.before)
             self.files[change.path] = before, file_of(directory, change.after)
         if stored.claims.git_sha:
-            source, autocrlf = GitSource(root, self.pin), is_on(settings_of(root).get("core.autocrlf"))
             sides = ({path: pair[side] for path, pair in self.files.items()} for side in (0, 1))
-            old, new = (as_stored(source, side, autocrlf=autocrlf) for side in sides)
+            old, new = (as_stored(GitSource(root, self.pin), side, here=True) for side in sides)
             self.files = {path: (old.get(path, was), new.get(path, now)) for path, (was, now) in self.files.items()}
         changes = [replace(each, after=version_of(self.files[each.path][1])) for each in made.changes]
-        self.packet = signed_packet(directory, made) or replace(made, changes=changes)
+        # What was signed knows nothing of this clone's settings, by which git may store a file otherwise.
+        fits = all(is_stored_as(each.after, self.files[each.path][1]) for each in made.changes)
+        self.packet = (signed_packet(directory, made) if fits else None) or replace(made, changes=changes)
         settings = in_commit(GitSource(root, "HEAD"), [SETTINGS]) if resolve(root, "HEAD") else []
         self.settings = load_settings(settings[0] if settings else None)
         # A workflow's gate reads the packet too.

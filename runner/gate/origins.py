@@ -8,7 +8,7 @@ from functools import cached_property
 from runner.common.checks import Finding
 from runner.common.files import File, sha256
 from runner.common.spelling import first_of
-from runner.gate.change import Change, is_submodule
+from runner.gate.change import Change, could_read
 from runner.inputs.git import git
 from runner.inputs.ledger import Ledger
 from runner.inputs.review_files import is_record
@@ -64,7 +64,7 @@ def origins(change: Change, runs: Sequence[Rehearsed]) -> Iterator[Finding]:
             rehearsed[each.path], drafted_by[each.path] = each.after, name
     for path in sorted(rehearsed.keys() | change.files.keys()):
         actual = change.files[path][1] if path in change.files else change.after(path)
-        if path in rehearsed and _is_same(rehearsed[path], actual):
+        if path in rehearsed and is_stored_as(rehearsed[path], actual):
             origin = f"from {drafted_by[path]}" if path in drafted_by else "a person's, given to a run"
             yield Finding("passed" if path in drafted_by else "note", "origin", origin, path)
         elif path in rehearsed:
@@ -81,9 +81,8 @@ def _moved(change: Change, run: Rehearsed, rehearsed: _Tree) -> Iterator[str]:
         return
     differing = change.between(change.merge_base, run.pin)
     given = {each.path for each in run.packet.given}
-    scope = run.ledger.scope
-    reached = {path for path, pair in differing.items() if is_submodule(pair) and scope.reaches_into(path)}
-    paths = [path for path in sorted({*differing, *rehearsed}) if path in reached or not scope.why_unreadable(path)]
+    pairs = dict.fromkeys(rehearsed, (None, None)) | differing
+    paths = [path for path in sorted(pairs) if could_read(run.ledger.scope, path, pairs[path])]
     files = change.load_pairs({path: differing[path] for path in paths if path in differing})
     for path in paths:
         unmoved = change.files[path][0] if path in change.files else None
@@ -91,11 +90,11 @@ def _moved(change: Change, run: Rehearsed, rehearsed: _Tree) -> Iterator[str]:
         # An earlier run that was applied and not committed comes to the next as part of its given change.
         carried = path in given and pinned == merged
         excused = carried or is_record(path) or change.is_exempt(path) or run.was_governed_by(path, version_of(pinned))
-        if not (excused or (_is_same(rehearsed[path], pinned) if path in rehearsed else pinned == merged)):
+        if not (excused or (is_stored_as(rehearsed[path], pinned) if path in rehearsed else pinned == merged)):
             yield path
 
 
-def _is_same(expected: Version | None, actual: File | None) -> bool:
+def is_stored_as(expected: Version | None, actual: File | None) -> bool:
     """Git may convert line endings as it stores a file, or store a Git LFS pointer to it."""
     if not (expected and actual):
         return not (expected or actual)
@@ -109,7 +108,7 @@ def _edited(change: Change, path: str, maker: str, expected: Version | None, act
         return Finding("unchecked", "origin", f"{maker} changed it, but the change does not; is git ignoring it?", path)
     span = f"{change.merge_base}..{change.head or 'HEAD'}"
     commits = git(change.repo, "rev-list", "--max-count=10", span, "--", path).decode().split()
-    made = next((file for commit in commits if _is_same(expected, file := change.at(commit, path))), None)
+    made = next((file for commit in commits if is_stored_as(expected, file := change.at(commit, path))), None)
     if not (made and actual) or made.data == actual.data or lfs_name(actual):
         return Finding("unchecked", "origin", f"from {maker}, and then edited or rebased", path)
     edits = difflib.SequenceMatcher(None, made.data.splitlines(True), actual.data.splitlines(True)).get_opcodes()

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from runner.common.files import MODES, REGULAR, SYMLINK, File, encoded
-from runner.inputs.git import UNCONFIGURED, git, records
-from runner.inputs.source import ATTRIBUTES, Entry, GitSource, attribute_files, read_file, read_files
+from runner.inputs.git import UNCONFIGURED, git, is_on, records, settings_of
+from runner.inputs.source import ATTRIBUTES, Entry, GitSource, attribute_files, read_files
 from runner.inputs.trees import scratch_repository, store_trees
 
 Changed = Mapping[str, File | None]
@@ -40,19 +40,20 @@ def checked_out_under(
     return _converted(source, _rules(source, found, changed), files)
 
 
-def as_stored(source: GitSource, files: Changed, *, autocrlf: bool = False) -> dict[str, File]:
-    """Those of `files` whose line endings `git add` would convert, on top of the source."""
+def as_stored(source: GitSource, files: Changed, *, here: bool = False) -> dict[str, File]:
+    """Those of `files` whose line endings `git add` would convert, on top of the source: in any clone, or `here`."""
     crlf = {path: file for path, file in files.items() if file and file.mode != SYMLINK and b"\r\n" in file.data}
     if not crlf:
         return {}
-    found, pinned = {}, source.files(crlf)
-    for path, said in attributes_of(source, crlf, files).items():
-        file, text = crlf[path], said.text or ("auto" if autocrlf else "unset")
-        if text == "auto" and path in pinned and b"\r\n" in read_file(source, pinned[path]).data:
-            continue  # git leaves alone what was committed with CRLF
-        if text == "set" or (text == "auto" and not _is_binary(file.data)):
-            found[path] = File(file.mode, file.data.replace(b"\r\n", b"\n"))
-    return found
+    otherwise = "auto" if here and is_on(settings_of(source.directory).get("core.autocrlf")) else "unset"
+    asked = _ask(_rules(source, source.files(attribute_files(crlf)), files), crlf, source if here else None)
+    texts = {path: said.text or otherwise for path, said in asked.items()}
+    guessed = {path for path, text in texts.items() if text == "auto" and not _is_binary(crlf[path].data)}
+    # Git leaves alone what was committed as text with CRLF.
+    pinned = read_files(source, source.files(guessed))
+    guessed -= {path for path, file in pinned.items() if b"\r\n" in file.data and not _is_binary(file.data)}
+    converted = (path for path, text in texts.items() if text == "set" or path in guessed)
+    return {path: File(crlf[path].mode, crlf[path].data.replace(b"\r\n", b"\n")) for path in converted}
 
 
 def after_commit(source: GitSource, files: Changed, stored: Collection[str]) -> dict[str, File]:
@@ -88,19 +89,23 @@ def _rules(source: GitSource, entries: Mapping[str, Entry], changed: Changed) ->
     return rules
 
 
-def _ask(rules: Mapping[str, File], paths: Collection[str]) -> dict[str, Attributes]:
-    if not rules:
+def _ask(rules: Mapping[str, File], paths: Collection[str], clone: GitSource | None = None) -> dict[str, Attributes]:
+    """With a `clone`, its own attributes and its user's count too."""
+    if not (rules or clone):
         return dict.fromkeys(paths, Attributes("", False, ""))
-    with scratch_repository() as repo:
+    with scratch_repository(len(clone.sha) if clone else 40) as repo:
         store_trees(repo, rules=rules)
         git(repo, "read-tree", "refs/rules", env=UNCONFIGURED)
-        asked = ("--cached", "-z", "--stdin", "text", "crlf", "eol", "filter")
+        borrowed = {"GIT_INDEX_FILE": f"{repo}/index", "GIT_OBJECT_DIRECTORY": f"{repo}/objects"}
+        place, env = (clone.directory, borrowed) if clone else (repo, UNCONFIGURED)
+        asked = ("check-attr", "--cached", "-z", "--stdin", "text", "crlf", "eol", "filter")
         stdin = encoded("".join(f"{path}\0" for path in paths))
-        values = records(git(repo, "check-attr", *asked, stdin=stdin, env=UNCONFIGURED))[2::3]
+        values = records(git(place, "-c", "core.sparseCheckout=false", *asked, stdin=stdin, env=env))[2::3]
     found = {}
     for path, text, old_text, eol, driver in zip(paths, *(values[at::4] for at in range(4)), strict=True):
         known = (each.replace("input", "set") for each in (text, old_text) if each in ("set", "unset", "auto", "input"))
-        text = next(known, "set" if eol in ("lf", "crlf") else "")
+        # Of a Git LFS file, git converts only the pointer.
+        text = "unset" if driver == "lfs" else next(known, "set" if eol in ("lf", "crlf") else "")
         driver = "" if driver in ("set", "unset", "unspecified") else driver
         found[path] = Attributes(text, eol == "crlf" and text != "unset", driver)
     return found

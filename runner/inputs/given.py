@@ -111,26 +111,30 @@ class WorkingTree:
         # A partial clone lacks what is not checked out.
         return self._git("write-tree", "--missing-ok", env=env).decode().strip()
 
-    def filtered(self, paths: Collection[str]) -> set[str]:
+    def filtered(self, paths: Collection[str], only: str | None = None) -> set[str]:
         """Those of `paths` that git would pass through a filter, such as Git LFS or git-crypt, before storing."""
-        if not paths or not self._drivers:
+        drivers = self._drivers & {only} if only else self._drivers
+        if not paths or not drivers:
             return set()
         stdin = encoded("".join(f"{path}\0" for path in paths))
         fields = records(self._git("check-attr", "-z", "--stdin", "filter", stdin=stdin))
-        return {path for path, driver in zip(fields[::3], fields[2::3], strict=True) if driver in self._drivers}
+        return {path for path, driver in zip(fields[::3], fields[2::3], strict=True) if driver in drivers}
 
     def files(self, paths: Collection[str], pinned: Mapping[str, File]) -> dict[str, File | None]:
         """Each file as `git add` would store it; None if it is gone."""
         found = {path: self._read(path) for path in paths}
         regular = {path: file for path, file in found.items() if file and file.mode != SYMLINK}
         converted, has_modes = self._converted(regular), is_on(self._settings.get("core.filemode", "true"))
-        staged = {} if has_modes else self.in_index(regular)
+        has_links = is_on(self._settings.get("core.symlinks", "true"))
+        staged = {} if has_modes and has_links else self.in_index(regular)
         had_crlf = {path for path in converted if path in pinned and b"\r\n" in pinned[path].data}
         edited = [path for path in had_crlf if regular[path].data != pinned[path].data]
         left_alone = had_crlf - self._always_text(edited)
         for path, (mode, data) in regular.items():
             old, stored = pinned.get(path), converted.get(path, data)
-            if not has_modes:  # the file system's mean nothing, as on a Windows drive
+            if not has_links and path in staged and staged[path][0] == SYMLINK:
+                mode = SYMLINK
+            elif not has_modes:  # the file system's mean nothing, as on a Windows drive
                 mode = staged[path][0] if path in staged else old.mode if old else REGULAR
                 mode = REGULAR if mode == SYMLINK else mode
             keeps_crlf = path in left_alone and stored == data.replace(b"\r\n", b"\n")
@@ -164,7 +168,8 @@ class WorkingTree:
             return b"".join(answers).decode().split()
 
         pairs = zip(files.items(), hashed(files), strict=True)
-        paths = [path for (path, file), name in pairs if name != blob_id(file.data, len(name))]
+        paths = {path for (path, file), name in pairs if name != blob_id(file.data, len(name))}
+        paths -= self.filtered(paths, "lfs")  # git converts only their pointers
         if not paths:
             return {}
         with scratch_repository() as scratch:

@@ -10,7 +10,7 @@ from runner.common.files import REGULAR, SYMLINK, File
 from runner.gate import hook
 from runner.gate.apply import undone_on_failure
 from tests.gate.test_receipt_gate import LEDGER, failures, on_main, project, propose
-from tests.review.evidence import recorded
+from tests.review.evidence import new_signer, recorded
 from tests.support import FIX, PROJECT, commit, git, rehearse, snapshot, write
 
 __all__ = ["project"]
@@ -164,3 +164,17 @@ def test_an_uncommitted_edit_to_a_text_file_that_was_committed_with_crlf_reaches
     propose(project, flags=["--uncommitted"])
     assert git(project, "show", "HEAD:src/calc.py").endswith("a + b\n# mine")
     assert failures(project) == []
+
+
+@pytest.mark.parametrize(("written", "covered"), [(r"a\r\nb\r\n", True), (r"a\r\nb\n", False)])
+def test_a_signed_packet_is_added_only_if_it_covers_what_autocrlf_makes_of_a_file(project, tmp_path, written, covered):
+    key, allowed = new_signer(tmp_path, "maintainer")
+    on_main(project, {".rehearse/gate.yaml": "signed_receipts: true", ".rehearse/allowed_signers": allowed.read_text()})
+    git(project, "config", "core.autocrlf", "input")
+    run = recorded(project, f"{FIX}; printf '{written}' > src/new.txt")
+    assert rehearse("sign", run, "--key", key, cwd=project).returncode == 0
+    said = rehearse("apply", run, "--yes", cwd=project).stderr
+    if folder := said.partition("To sign that: rehearse sign ")[2].strip():
+        assert rehearse("sign", folder, "--key", key, cwd=project).returncode == 0
+    commit(project)
+    assert (failures(project), not folder) == ([], covered)

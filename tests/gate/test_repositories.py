@@ -237,3 +237,40 @@ def test_a_new_file_is_proven_with_the_line_endings_that_a_checkout_gives_it(tmp
     repo = on_a_branch(tmp_path, {**FILES, "check.sh": check, ".gitattributes": f"*.txt {attributes}\n"})
     delivered_both_ways(repo, recorded(repo, f"printf '{written}' > new.txt"))
     assert proved(repo)["tests"]["grade"] == "fixes"
+
+
+def test_an_edit_far_from_a_files_only_crlf_keeps_it(tmp_path):
+    repo = on_a_branch(tmp_path, {**FILES, "mixed": f"a\r\n{LINES}"})
+    git(repo, "config", "core.autocrlf", "input")
+    delivered_both_ways(repo, recorded(repo, "echo new >> mixed"))
+    assert (repo / "mixed").read_bytes() == f"a\r\n{LINES}new\n".encode()
+
+
+def test_the_users_own_attributes_decide_what_is_stored(tmp_path):
+    repo = on_a_branch(tmp_path, FILES)
+    write(tmp_path, {"attributes": "* text=auto\n", "repo/.git/info/attributes": "raw -text\n"})
+    git(repo, "config", "core.attributesFile", tmp_path / "attributes")
+    delivered_both_ways(repo, recorded(repo, r"printf 'a\r\nb\n' | tee mixed > raw"))
+    assert [git(repo, "cat-file", "-s", f"HEAD:{name}") for name in ("mixed", "raw")] == ["4", "5"]
+
+
+def test_lfs_contents_keep_their_line_endings_whatever_the_attributes_say(tmp_path):
+    if not shutil.which("git-lfs"):
+        unavailable("git-lfs is not installed")
+    git(tmp_path, "init", "--quiet", "--initial-branch=main", "repo")
+    git(tmp_path / "repo", "lfs", "install", "--local")
+    tracked = {".gitattributes": "*.csv filter=lfs -text\n*.csv text eol=crlf\n", "a.csv": "1\r\n", "b.csv": "1\n"}
+    repo = on_a_branch(tmp_path, {**FILES, **tracked})
+    delivered_both_ways(repo, recorded(repo, r"printf '2\r\n' >> a.csv; echo 2 >> b.csv"))
+    assert [(repo / name).read_bytes() for name in ("a.csv", "b.csv")] == [b"1\r\n2\r\n", b"1\n2\n"]
+
+
+def test_a_removed_submodule_that_is_a_partial_clone(tmp_path):
+    origin = with_a_library(tmp_path, {})
+    repo = cloned(origin)
+    git(repo, "clone", "--quiet", "--filter=blob:none", (tmp_path / "library").as_uri(), "lib")
+    git(repo, "submodule", "--quiet", "absorbgitdirs")
+    git(repo, "rm", "--quiet", "--force", "lib")
+    commit(repo)
+    run_printed(repo, rehearse("prove", "--base", "origin/main", cwd=repo).stderr, "git -C")
+    assert "lib/src/version" in proved(repo, "--base", "origin/main")["patch"]["files"]

@@ -9,13 +9,14 @@ import pytest
 
 from runner.common.documents import Document
 from runner.common.errors import InputError
-from runner.common.files import REGULAR, File
+from runner.common.files import REGULAR, SYMLINK, File
 from runner.ecosystems.tree import Tree
 from runner.inputs.attributes import as_stored, checked_out
 from runner.inputs.bundle import Request, open_bundle
 from runner.inputs.patches import apply_patch, build_patch
 from runner.inputs.repository import open_repository
 from runner.inputs.source import GitSource
+from runner.worker.gitrepo import GitRepository
 from tests.support import commit, git, git_that, make_repo, write
 
 CONTENTS = [b"a\nb\n", b"a\r\nb\r\n", b"a\r\nb\n", b"a\rb\r\n\n", b"\0\n\r\n", b"\x01\x02\n", b"\x01\r\n", b"a"]
@@ -86,8 +87,9 @@ def test_a_submodule_that_git_distrusts_is_refused_for_that(tmp_path, settings, 
 def test_a_protocol_that_the_user_forbids_is_not_used(tmp_path, settings):
     repo = make_repo(tmp_path / "repo", {"a": ""})
     settings('[protocol "file"]\nallow = never\n')
-    with pytest.raises(InputError, match="'file' not allowed"):
+    with pytest.raises(InputError, match="'file' not allowed") as caught:
         open_repository(repo.as_uri(), "HEAD")
+    assert "Give --repo a clone's path" in caught.value.hint
 
 
 def test_an_older_git_is_refused_as_that(tmp_path, monkeypatch):
@@ -155,3 +157,33 @@ def test_rules_outside_a_sparse_checkout_are_not_passed_over(tmp_path):
         entering(repo)
     git(repo, *caught.value.hint.partition("git ")[2].split())
     assert sorted(entering(repo)[0]) == ["a", "ledger.yaml"]
+
+
+def test_many_files_with_crlf_start_no_more_processes_than_one(tmp_path, monkeypatch):
+    repo = make_repo(tmp_path / "repo", {".gitattributes": "* text=auto\n", **dict.fromkeys("abc", "1\n")})
+    monkeypatch.setenv("PATH", git_that(tmp_path, "", f"echo >> {tmp_path}/started")["PATH"])
+    started = []
+    for names in ("a", "abc"):
+        write(tmp_path, {"started": ""})
+        assert as_stored(GitSource(repo, "HEAD"), dict.fromkeys(names, File(REGULAR, b"2\r\n"))).keys() == {*names}
+        started.append((tmp_path / "started").read_text())
+    assert started[0] == started[1]
+
+
+def test_a_link_that_is_checked_out_as_a_file_stays_a_link(tmp_path):
+    (tmp_path / "origin").mkdir()
+    (tmp_path / "origin/link").symlink_to("old")
+    git(tmp_path, "clone", "--quiet", "--config=core.symlinks=false", make_repo(tmp_path / "origin", {}), "repo")
+    write(tmp_path, {"repo/link": "new"})
+    with open_bundle(Request(tmp_path / "repo", read=["."], uncommitted=True)) as bundle:
+        assert bundle.given_changes["link"][1] == File(SYMLINK, b"new")
+
+
+def test_a_commit_in_a_host_starts_no_maintenance_and_hooks_have_their_folder(tmp_path, monkeypatch):
+    """Git 2.54 repacks in the background whatever `gc.auto` says, and a later host is to use those packs."""
+    monkeypatch.chdir(tmp_path)
+    GitRepository().commit()
+    monkeypatch.setenv("GIT_TRACE", str(tmp_path / ".git/trace"))
+    commit(tmp_path, {"a": ""})
+    assert "git maintenance" not in (tmp_path / ".git/trace").read_text()
+    assert (tmp_path / ".git/hooks").is_dir()
