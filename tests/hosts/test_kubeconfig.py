@@ -144,6 +144,43 @@ def test_a_login_in_the_servers_address(configure, server):
     assert same_as_kubectl(server) == ["Basic YTpi"]
 
 
+def test_a_servers_address_in_capitals_and_with_a_query(configure, server):
+    configure({"token": "t"}, server=f"HTTPS://{server.authority}/k8s/?a=b")
+    assert same_as_kubectl(server) == ["Bearer t"]
+    assert cluster.find("kubernetes://", None).server == f"https://{server.authority}/k8s"
+
+
+def test_a_tilde_in_the_variable_is_not_the_home(configure, server, tmp_path, monkeypatch):
+    configure({"token": "at home"})
+    (tmp_path / "kube").rename(tmp_path / ".kube")
+    configure({"token": "named"})
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBECONFIG", f"~/.kube/config:{tmp_path}/kube/config")
+    assert same_as_kubectl(server) == ["Bearer named"]
+    monkeypatch.setenv("KUBECONFIG", ":")
+    with pytest.raises(InputError, match="no kubeconfig at ':'"):
+        connect()
+
+
+def test_a_kubeconfig_that_can_be_read_only_once(configure, tmp_path, monkeypatch):
+    configure({"token": "t"})
+    with subprocess.Popen(["cat", tmp_path / "kube/config"], stdout=subprocess.PIPE) as cat:
+        monkeypatch.setenv("KUBECONFIG", f"/dev/fd/{cat.stdout.fileno()}")
+        with pytest.raises(InputError, match="it is a pipe"):
+            connect()
+
+
+def test_a_plugin_with_odd_arguments_that_answers_in_yaml(configure, server, tmp_path):
+    user = plugin(tmp_path)
+    user["exec"]["args"] = [None, "PORTS"]
+    configure(user)
+    answer = f"apiVersion: {V1}\nkind: ExecCredential\nstatus:\n  token: $#-$1-$2"
+    config = (tmp_path / "kube/config").read_text().replace("PORTS", "2222:22")
+    write(tmp_path, {"kube/config": config})
+    (tmp_path / "kube/plugin").write_text(f'#!/bin/sh\necho "{answer}"')
+    assert same_as_kubectl(server) == ["Bearer 2--2222:22"]
+
+
 def test_a_plugin_is_asked_what_kubectl_asks(configure, server, tmp_path):
     user = plugin(tmp_path, token="made")
     user["exec"]["provideClusterInfo"] = True
@@ -387,6 +424,7 @@ def test_kubectl_renews_and_stores_an_oidc_token(configure, server, authority, t
         ({}, {"insecure-skip-tls-verify": True}, "both a certificate authority and"),
         ({"exec": {"apiVersion": V1, "command": "absent", "installHint": "Ask Ann."}}, {}, "not installed. Ask Ann."),
         ({"exec": {"apiVersion": V1, "command": "echo", "args": ["hush"]}}, {}, "printed no ExecCredential"),
+        ({"exec": {"apiVersion": V1, "command": "echo", "args": ["!hush a"]}}, {}, "printed no ExecCredential"),
     ],
 )
 def test_credentials_that_will_not_do(configure, server, user, cluster, said):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,8 +60,9 @@ def is_true(value: object) -> bool:
 
 
 def public(server: str) -> str:
-    """Without any user and password. kubectl takes an address with no scheme as plain HTTP."""
-    return re.sub(r"//[^/]*@", "//", server if "://" in server else f"http://{server}").rstrip("/")
+    """Without any login or query. kubectl takes an address with no scheme as plain HTTP."""
+    url = urlsplit(server if "://" in server else f"http://{server}")
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}".rstrip("/")
 
 
 def find(target: str, kubeconfig: str | None) -> Cluster:
@@ -68,8 +70,8 @@ def find(target: str, kubeconfig: str | None) -> Cluster:
     context, _, namespace = written.rpartition("/") if "/" in written else (written, "", "")  # EKS's names have a /
     if not re.fullmatch(r"([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?)?", namespace):
         raise InputError(f"{namespace!r} cannot be a namespace's name", hint=_FORM)
-    listed = [kubeconfig] if kubeconfig else list(filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep)))
-    paths = [os.path.abspath(os.path.expanduser(path)) for path in listed or ["~/.kube/config"]]
+    listed = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")  # kubectl expands no ~ in the first
+    paths = [os.path.abspath(path) for path in ([kubeconfig] if kubeconfig else listed.split(os.pathsep)) if path]
     in_pod = bool(os.environ.get("KUBERNETES_SERVICE_HOST")) and os.path.isfile(ACCOUNT / "token")
     if configs := _read(paths):
         context, chosen, entry, _ = _chosen(configs, context, in_pod)
@@ -82,11 +84,23 @@ def find(target: str, kubeconfig: str | None) -> Cluster:
     if in_pod and not kubeconfig and not context:
         return _around_this_pod(namespace)
     hint = "Set KUBECONFIG, or a named host's `kubeconfig`. A pod's service account needs neither, and no context."
-    raise InputError(f"there is no kubeconfig at {' or '.join(paths)}", hint=hint)
+    raise InputError(f"there is no kubeconfig at {' or '.join(paths) or repr(listed)}", hint=hint)
 
 
 def documents(path: str) -> Iterator[Any]:
-    """Those of a file, if it exists, as kubectl reads YAML and JSON: a key may be repeated, and a date is text."""
+    """Those of a file, if it exists."""
+    try:
+        if stat.S_ISFIFO(os.stat(path).st_mode) and path.startswith(("/dev/", "/proc/")):
+            raise InputError("it is a pipe, and must be read more than once", source=path, hint="Save it as a file.")
+    except FileNotFoundError:
+        return
+    except OSError:
+        pass  # reading it says why
+    yield from parsed(Document.read(path))
+
+
+def parsed(document: Document) -> Iterator[Any]:
+    """As kubectl reads YAML and JSON: a key may be repeated, and a date or a time is text."""
     import yaml  # slow to import
 
     # libyaml allows the tabs that Go does, but its own composer recurses without a bound.
@@ -95,17 +109,15 @@ def documents(path: str) -> Iterator[Any]:
     loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader), composer), composing)
     for kind in ("timestamp", "value"):  # the second is a lone =
         loader.add_constructor(f"tag:yaml.org,2002:{kind}", loader.construct_scalar)
+    loader.add_constructor(
+        "tag:yaml.org,2002:int", lambda self, node: node.value if ":" in node.value else self.construct_yaml_int(node)
+    )
     try:
-        os.stat(path)
-    except FileNotFoundError:
-        return
-    except OSError:
-        pass  # reading it says why
-    try:
-        yield from yaml.load_all(Document.read(path).text, loader)
+        yield from yaml.load_all(document.text, loader)
     except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:  # their own words may quote a secret
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "it cannot be read")
-        raise InputError(f"invalid YAML: {problem}", source=path, line=mark and mark.line + 1, hint=_VIEW) from None
+        line = mark and mark.line + 1
+        raise InputError(f"invalid YAML: {problem}", source=document.name, line=line, hint=_VIEW) from None
 
 
 def _read(paths: Sequence[str]) -> dict[str, Any]:

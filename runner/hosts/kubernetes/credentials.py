@@ -80,7 +80,7 @@ class Credentials:
         authorities = _contents(self.server, "certificate-authority")
         certificate, key = _contents(user, "client-certificate"), _contents(user, "client-key")
         token, basic = _token(user), f"{user.get('username') or ''}:{user.get('password') or ''}"
-        if login := re.match(r"https://([^/:]*):?([^/]*)@", self.server["server"]):  # Go prefers this to any other
+        if login := re.match(r"(?i)https://([^/:]*):?([^/]*)@", self.server["server"]):  # Go prefers this to any other
             token, basic = "", unquote(f"{login[1]}:{login[2]}")
         if user.get("exec") and not (token or certificate or basic != ":"):
             token, certificate, key, expires = plugins.run(user["exec"], self.server, authorities)

@@ -10,7 +10,9 @@ import subprocess
 import tempfile
 from datetime import datetime
 
-from runner.hosts.kubernetes.cluster import Cluster, Entry, documents, is_true
+from runner.common.documents import Document
+from runner.common.errors import InputError
+from runner.hosts.kubernetes.cluster import Cluster, Entry, documents, is_true, parsed
 
 _PATIENCE = 120  # seconds; someone may have to log in
 _NEVER = "0001-01-01T00:00:00Z"  # how Go writes a time that is not set
@@ -33,7 +35,7 @@ def run(plugin: Entry, server: Entry, authorities: bytes) -> tuple[str, bytes, b
     with tempfile.TemporaryFile() as errors:  # a program that it leaves running would hold a pipe open
         try:
             done = subprocess.run(
-                [command, *(plugin.get("args") or [])],
+                [command, *("" if each is None else each for each in plugin.get("args") or [])],
                 executable=program,
                 env={**env, "KUBERNETES_EXEC_INFO": json.dumps(asked)},
                 stdin=None if interactive else subprocess.DEVNULL,
@@ -47,8 +49,8 @@ def run(plugin: Entry, server: Entry, authorities: bytes) -> tuple[str, bytes, b
         if fault:
             errors.seek(0)
             raise OSError(f"{fault}. {errors.read().decode('utf-8', 'replace').strip()[-500:]}".strip())
-    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # none may quote a secret
-        answer = json.loads(done.stdout)
+    with contextlib.suppress(InputError, ValueError, LookupError, TypeError, AttributeError):  # none may quote a secret
+        answer: Entry = next(parsed(Document(command, done.stdout)), {})
         status = answer["status"]
         token, certificate, key = (
             status.get(name) or "" for name in ("token", "clientCertificateData", "clientKeyData")
