@@ -11,6 +11,7 @@ import pytest
 
 from runner import HostError, InputError
 from runner.hosts import backends
+from runner.hosts.container import Unanswered
 from runner.hosts.kubernetes.cluster import ACCOUNT
 from tests.support import REHEARSE, rehearse, write
 from tests.testbeds.kubernetes import write_kubeconfig
@@ -109,6 +110,12 @@ def test_a_cluster_that_is_down_is_unreachable_not_clean(down):
     done = rehearse("audit", "--host", "kubernetes://", "--json")
     [row] = json.loads(done.stdout)["hosts"]
     assert (done.returncode, row["state"], "Connection refused" in row["detail"]) == (4, "unreachable", True)
+
+
+def test_a_write_that_was_never_sent_is_not_in_doubt(down):
+    with closing(backends.choose("kubernetes://")) as backend, pytest.raises(HostError, match="refused") as caught:
+        backend.runtime().api.create("jobs", {}, 0, print)
+    assert not isinstance(caught.value, Unanswered)
 
 
 def test_the_missing_extra_is_named(down, project):

@@ -1,7 +1,6 @@
 """Requests to the API server for one namespace, as plain JSON."""
 
 import contextlib
-import functools
 import json
 import random
 import re
@@ -44,6 +43,10 @@ _HINTS = {
 }
 _ROLE = "The account needs the role in deploy/rbac.yaml, in that namespace."
 BUSY = "Run fewer rehearsals at once, or raise the host's `wait`."
+
+
+class _Unsent(urllib3.exceptions.HTTPError):
+    """No connection was made, so the server cannot have the request."""
 
 
 def is_passing(refusal: str) -> bool:
@@ -171,7 +174,7 @@ class Api:
                 with contextlib.closing(response):
                     failure = self.refusal(response.status, response.read(1 << 16))
             except _BROKEN as error:
-                failure, in_doubt, busy = self.unreachable(error), True, False
+                failure, in_doubt, busy = self.unreachable(error), not isinstance(error, _Unsent), False
             else:
                 if response.status == 401 and not renewed and self.credentials.renew(identity):
                     renewed = True
@@ -193,9 +196,14 @@ class Api:
             pause = min(pause * 2, 4)
 
     def _send(self, method: str, url: str, identity: Identity, body: Object | None, timeout: float) -> Any:
+        def dial() -> socket.socket:
+            try:
+                return self.dial(identity.context)
+            except OSError as error:
+                raise _Unsent from error
+
         if identity.context not in self._pools:
-            pool = pools.dialling(functools.partial(self.dial, identity.context))(*self._address, maxsize=16)
-            self._pools.setdefault(identity.context, pool)
+            self._pools.setdefault(identity.context, pools.dialling(dial)(*self._address, maxsize=16))
         headers = urllib3.HTTPHeaderDict([("Content-Type", "application/json")])
         for name, value in self.headers(identity):
             headers.add(name, value.encode().decode("latin-1"))
