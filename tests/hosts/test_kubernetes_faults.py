@@ -231,6 +231,36 @@ def test_a_job_with_no_pod_is_not_said_to_be_pulling():
         launch._made(watch, {"metadata": {"uid": "a"}})
 
 
+def test_a_warning_that_is_past_is_not_the_cause_of_a_slow_start():
+    def items(resource, fieldSelector):
+        events = [("Warning", "0/3 nodes are available"), ("Normal", "Pulling image")]
+        wanted = [said for kind, said in events if f"type={kind}" in fieldSelector or "type=" not in fieldSelector]
+        return [{"message": said, "lastTimestamp": "2030-01-01T00:00:00Z"} for said in wanted]
+
+    pod = {"metadata": {"uid": "a"}}
+    wanted = Container(Spec(Label("0" * 12, "draft", "me@here", 1, 2)), BUSYBOX)
+    launch = pods._Launch(SimpleNamespace(items=items), KubernetesSettings(), wanted)
+    launch._deadline = 0
+    with pytest.raises(HostError, match="the last event was: Pulling image"):
+        launch._running(SimpleNamespace(wait=lambda *_: False, pod=pod, ending="", failure=None), BUSYBOX)
+
+
+@pytest.mark.parametrize(
+    ("reason", "said", "lacks_python"),
+    [
+        ("StartError", 'exec: "python3": executable file not found in $PATH', True),
+        ("Error", "ModuleNotFoundError: No module named 'ctypes'", True),
+        ("StartError", "container init was OOM-killed (memory limit too low?)", False),
+        ("Error", "exec /usr/local/bin/python3: exec format error", False),
+    ],
+)
+def test_a_python_is_borrowed_only_if_that_would_help(reason, said, lacks_python):
+    ended = {"name": PREPARE, "state": {"terminated": {"reason": reason, "message": said, "exitCode": 1}}}
+    pod = {"metadata": {}, "status": {"initContainerStatuses": [ended]}}
+    assert status.failed_to_prepare(pod) == (said if lacks_python else "")
+    assert lacks_python or said in status.ending(pod)
+
+
 def test_a_container_that_the_cluster_added_is_named_when_it_fails():
     exits = {PREPARE: 0, "proxy": 143, "validation": 126}
     listed = [{"name": name, "state": {"terminated": {"exitCode": code}}} for name, code in exits.items()]
@@ -299,9 +329,17 @@ def test_a_runtime_that_misses_python_before_the_container_starts(said, lacks_py
     assert status.failed_to_prepare({"status": {"initContainerStatuses": [waiting]}}) == (said if lacks_python else "")
 
 
-@pytest.mark.parametrize("said", ["context deadline exceeded", 'failed to reserve container name "prepare_a_0"'])
-def test_a_runtime_that_is_slow_to_make_a_container_is_waited_for(said):
-    waiting = {"name": PREPARE, "state": {"waiting": {"reason": "CreateContainerError", "message": said}}}
+@pytest.mark.parametrize(
+    ("reason", "said"),
+    [
+        ("CreateContainerError", "context deadline exceeded"),
+        ("CreateContainerError", 'failed to reserve container name "prepare_a_0"'),
+        ("CreateContainerConfigError", "services have not yet been read at least once, cannot construct envvars"),
+        ("CreateContainerConfigError", "failed to sync configmap cache: timed out waiting for the condition"),
+    ],
+)
+def test_a_node_that_is_slow_to_make_a_container_is_waited_for(reason, said):
+    waiting = {"name": PREPARE, "state": {"waiting": {"reason": reason, "message": said}}}
     obstacle, hopeless = status.obstacle({"status": {"initContainerStatuses": [waiting]}})
     assert (said in obstacle, hopeless) == (True, False)
 

@@ -150,7 +150,7 @@ class _Launch:
     def _made(self, watch: PodWatch, job: Object) -> Object:
         """When the Job's pod is refused, only an event says so. The Job's controller keeps trying."""
         while not watch.wait(lambda: watch.pod, 1):
-            said = self._warning(job, ",reason=FailedCreate")  # a policy that only audits has warnings too
+            said = self._last_event(job, ",reason=FailedCreate")
             judged = re.search("is forbidden|is invalid|denied the request", said)  # the rest are the server's faults
             if judged and not is_passing(said) and not re.search("serviceaccount .* not found|Internal error", said):
                 hint = "Fit the host's settings and the policy's `limits` to the namespace's rules."
@@ -187,18 +187,20 @@ class _Launch:
         if watch.failure and watch.failure.hint != BUSY:
             raise watch.failure
         if time.monotonic() > self._deadline:
-            cause = self._obstacle or (watch.failure and watch.failure.message) or self._warning(subject)
+            cause = self._obstacle or (watch.failure and watch.failure.message)
+            if not cause and (said := self._last_event(subject)):  # of any type: a warning may be long past
+                cause = f"the last event was: {said}"
             guess = "it may still be pulling its image" if watch.pod else "a queue may have suspended its Job"
             raise HostError(
                 f"no pod started within {self._patience:g} seconds: {cause or guess}",
                 hint=f"{BUSY} Check its `node_selector`, `tolerations` and `requests`.",
             )
 
-    def _warning(self, subject: Object, only: str = "") -> str:
-        wanted = f"involvedObject.uid={subject['metadata']['uid']},type=Warning{only}"
-        events = self._api.items("events", fieldSelector=wanted)
+    def _last_event(self, subject: Object, only: str = "") -> str:
+        """Their times are whole seconds, but they are listed in the order in which they first occurred."""
+        events = [*self._api.items("events", fieldSelector=f"involvedObject.uid={subject['metadata']['uid']}{only}")]
         latest: Object = max(
-            events, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "", default={}
+            events[::-1], key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "", default={}
         )
         return str(latest.get("message", "")).removeprefix("Error creating: ")[:1000]
 

@@ -19,7 +19,14 @@ _PULL_REFUSALS = ("RegistryUnavailable", "SignatureValidationFailed")  # a runti
 _HARMLESS_VOLUMES = {"emptyDir", "configMap", "downwardAPI"}
 _CRI_O_FILES = ("/run/.containerenv", "/etc/passwd", "/etc/group")
 _PULL_THROTTLES = ("qps exceeded", "toomanyrequests", "too many requests")
-_SLOW_RUNTIME = ("context deadline exceeded", "failed to reserve container name")  # the kubelet tries again
+_SLOW_NODE = (  # the kubelet tries again
+    "context deadline exceeded",
+    "failed to reserve container name",
+    "services have not yet been read",
+    "cache: timed out waiting",
+)
+_NOT_STARTED = ("StartError", "ContainerCannotRun")
+_OTHER_PROCESSOR = "exec format error"
 
 
 class PodWatch:
@@ -132,18 +139,20 @@ def obstacle(pod: Pod, earlier: str = "") -> tuple[str, bool]:
             return said, not any(words in said[len(subject) :].lower() for words in _PULL_THROTTLES)
         if waiting.get("reason", "").endswith("Error"):
             said = _said(waiting)
-            return f"the pod's container cannot be made: {said}", not any(words in said for words in _SLOW_RUNTIME)
+            return f"the pod's container cannot be made: {said}", not any(words in said for words in _SLOW_NODE)
     return "", False
 
 
 def failed_to_prepare(pod: Pod) -> str:
     """The last words of a Python that is missing or will not do."""
     waiting, ended = state(pod, PREPARE, "waiting"), state(pod, PREPARE, "terminated")
-    if waiting.get("reason") == "CreateContainerError" and "python3" in _said(waiting):  # from CRI-O and Kata
-        return _said(waiting).splitlines()[-1]
-    if ended.get("exitCode") in (None, 0, 137) or _disturbance(pod):
-        return ""
-    return _said(ended).splitlines()[-1]
+    said = _said(ended or waiting)
+    if (ended or waiting).get("reason") in (*_NOT_STARTED, "CreateContainerError"):  # the last from CRI-O and Kata
+        failed = "python3" in said
+    else:
+        failed = ended.get("exitCode") not in (None, 0, 137) and not _disturbance(pod)
+    # With a borrowed Python, an image for another processor would start, and then run no command.
+    return said.splitlines()[-1] if failed and _OTHER_PROCESSOR not in said.lower() else ""
 
 
 def ending(pod: Pod) -> str:
@@ -158,7 +167,7 @@ def ending(pod: Pod) -> str:
         return "the pod ran out of memory; its files count towards the policy's `limits.memory`"
     if pod["metadata"].get("deletionGracePeriodSeconds") or ("deletionTimestamp" in pod["metadata"] and not ended):
         return "the pod was deleted from outside"
-    if ended.get("reason") in ("StartError", "ContainerCannotRun"):
+    if ended.get("reason") in _NOT_STARTED or _OTHER_PROCESSOR in _said(ended).lower():
         return f"the pod's container cannot start: {_said(ended)}"
     if ended.get("exitCode") == 137:  # a runtime may see the exit before it sees the kernel's reason
         return "the pod was killed on its node, perhaps because it ran out of memory"
