@@ -81,8 +81,8 @@ def sign_each(messages: list[bytes], key: Key, namespace: str) -> list[bytes]:
         for some in [paths] if key.program == _KEYGEN else [[path] for path in paths]:  # git gives it one at a time
             done = _run(key.program, "-Y", "sign", "-n", namespace, "-f", str(file), *map(str, some))
             if done.returncode or not all(path.with_suffix(".sig").exists() for path in some):
-                unheld = file.parent == folder and key.program == _KEYGEN and str(folder / "key") in _last_words(done)
-                reason = "your SSH agent does not hold it" if unheld else _last_words(done)
+                unheld = file.parent == folder and key.program == _KEYGEN and str(folder / "key") in _cause(done)
+                reason = "your SSH agent does not hold it" if unheld else _cause(done)
                 raise InputError(f"cannot sign with it: {reason}", source=key.name, hint=_NAME_ONE)
         return [path.with_suffix(".sig").read_bytes() for path in paths]
 
@@ -108,15 +108,16 @@ def signer(
                     principals += [name for name in os.fsdecode(found.stdout).splitlines() if not name.startswith("!")]
                 elif causes := os.fsdecode(found.stderr).splitlines()[:-1]:  # the last says only that none matched
                     reason = f"ssh-keygen refuses its signer: {causes[0].removeprefix(f'{folder}/line:1: ')}"
-        for principal in [claimed, *principals] if principals and claimed and claimed.isprintable() else principals:
+        if not principals:
+            done = _run(_KEYGEN, "-Y", "check-novalidate", *files[:2], "-n", namespace, stdin=data)
+            return None, f"it is not a valid signature: {_cause(done)}" if done.returncode else reason
+        for principal in [claimed, *principals] if claimed and claimed.isprintable() else principals:
             done = _run(
                 _KEYGEN, "-Y", "verify", *files, f"{folder}/allowed", "-n", namespace, "-I", principal, stdin=data
             )
             if not done.returncode:
                 return principal, ""
-            reason = (
-                f"it is by {principal}'s key, but is not valid for this (namespace {namespace}): {_last_words(done)}"
-            )
+            reason = f"it is by {principal}'s key, but is not valid for this (namespace {namespace}): {_cause(done)}"
     return None, reason
 
 
@@ -138,5 +139,7 @@ def _run(program: str = "", *arguments: str, stdin: bytes | None = None) -> "sub
         raise InputError(f"cannot run {program}: {reason}", hint=hint) from None
 
 
-def _last_words(done: "subprocess.CompletedProcess[bytes]") -> str:
-    return (os.fsdecode(done.stderr).strip().splitlines() or ["no reason given"])[-1]
+def _cause(done: "subprocess.CompletedProcess[bytes]") -> str:
+    """The last line, but ssh-keygen ends by calling a key missing that it has passed over for its mode."""
+    lines = os.fsdecode(done.stderr).strip().splitlines() or ["no reason given"]
+    return next((line for line in lines if line.startswith("Permissions ")), lines[-1])

@@ -88,6 +88,18 @@ def test_a_listed_key_that_is_refused_gets_the_true_cause(repo, tmp_path, option
     assert (name, cause in reason) == (None, True), reason
 
 
+def test_a_damaged_signature_is_not_blamed_on_its_signer(repo, tmp_path):
+    signature = sign(b"x", Key(str(tmp_path / "ann")), "n")
+    for damaged in (b"junk", signature[:200]):
+        assert "not a valid signature" in signer(b"x", damaged, f"ann {public(repo)}".encode(), "n")[1]
+
+
+def test_a_key_that_others_can_read_is_not_called_missing(repo, tmp_path):
+    (tmp_path / "ann").chmod(0o644)
+    with pytest.raises(InputError, match="too open"):
+        sign(b"x", Key(str(tmp_path / "ann")), "n")
+
+
 def test_an_excluded_name_is_not_the_signer(repo, tmp_path):
     signature = sign(b"x", Key(str(tmp_path / "ann")), "n")
     assert signer(b"x", signature, f"!bob@x,*@x {public(repo)}".encode(), "n", "bob@x")[0] == "*@x"
