@@ -160,8 +160,8 @@ def test_an_ordinary_user_gets_the_same_protections():
 
 def test_a_host_that_started_early_is_replaced_if_the_policy_wants_another(project, tmp_path, home):
     write(project, {"policy.json": '{"allow": "Bash", "limits": {"memory": "300m"}}'})
-    rehearse("run", "-c", "df -m --output=size /tmp", "--out", tmp_path / "out", cwd=project)
-    assert transcript(tmp_path / "out", "tool")[0]["result"]["stdout"].split()[1] == "200"
+    rehearse("run", "-c", "cat /sys/fs/cgroup/memory.max", "--out", tmp_path / "out", cwd=project)
+    assert transcript(tmp_path / "out", "tool")[0]["result"]["stdout"] == f"{300 << 20}\n"
     assert (Target("local").remnants(load(tmp_path / "out")["id"]), os.listdir(home / "leases")) == ([], [])
 
 

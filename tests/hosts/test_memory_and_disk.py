@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -52,8 +53,10 @@ def test_a_command_that_goes_over_the_disk_limit_fails_and_the_next_can_make_roo
 
 def test_with_no_disk_the_files_are_in_memory(limited):
     with limited(disk=0, memory="300m") as r:
-        assert r.bash("df -m --output=fstype,size /workspace ~").stdout.split()[2:] == ["tmpfs", "200"] * 2
-    assert r.receipt.hosts[0].limits["disk"] == "memory"
+        said = r.bash("df -m --output=fstype,size /workspace ~ /tmp").stdout.split()
+    assert said[2::2] == ["tmpfs"] * 3
+    if "--size" in subprocess.run(["bwrap", "--help"], capture_output=True, text=True).stdout:
+        assert (said[3::2], r.receipt.hosts[0].limits["disk"]) == (["200"] * 3, "memory")
 
 
 def test_the_files_are_private_and_are_reaped_when_every_process_was_killed(project, tmp_path):
