@@ -51,9 +51,10 @@ def waivers(written: Iterable[str]) -> frozenset[str]:
 def missing(facts: Mapping[str, Any]) -> dict[str, str]:
     """Each protection that does not hold, with the reason. A fact that is absent counts against the host."""
     rooted = facts.get("open_to_root")
+    as_root = f"commands stay root, and can change {rooted}: run as an ordinary user, since {facts.get('why_root')}"
     checks = (
         ("filesystem", facts.get("writable") == [], f"{facts.get('writable')} can be written to"),
-        ("filesystem", rooted == [], f"commands stay root, and can change {rooted}: run as an ordinary user"),
+        ("filesystem", rooted == [], as_root),
         ("filesystem", facts.get("visible") == [], f"commands can see {facts.get('visible')}"),
         ("filesystem", facts.get("unasked_mounts") == [], f"nobody asked for the mounts {facts.get('unasked_mounts')}"),
         ("filesystem", facts.get("privileged") is False, "commands have privileges, or can gain them"),

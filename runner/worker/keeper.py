@@ -9,6 +9,7 @@ import os
 import select
 import signal
 import socket
+import stat
 import subprocess
 import sys
 import time
@@ -148,7 +149,9 @@ class Keeper:
         if not program:
             return None
         canaries = self._toolchain.canaries()
-        plans = sandbox.plans(self._config["waived"])
+        closed = [path for path in self._toolchain.mounts.values() if os.path.isdir(path) and not _open_to_all(path)]
+        why_root = f"no other user can enter {closed[0]}" if closed else ""
+        plans = sandbox.plans(self._config["waived"], may_become=not closed)
         while plans:
             plan = plans.pop(0)
             files: list[int] = []
@@ -160,6 +163,7 @@ class Keeper:
                 files,
                 not plan.stays_root,  # the kernel exempts root from RLIMIT_NPROC
                 stays_root=plan.stays_root,
+                why_root=why_root,
                 places=sandbox.PLACES,
                 on_disk=list(on_disk),
                 become=plan.become,
@@ -170,6 +174,7 @@ class Keeper:
             if child:
                 return child
             self._remove_directory()  # it may belong to that plan's user by now
+            why_root = self._refusal if plan.become else why_root
             if plan.sized and self._refusal.endswith(_NO_SIZE):
                 plans = [each._replace(sized=False) for each in (plan, *plans)]
         return None
@@ -244,6 +249,10 @@ def _hold(directory: str) -> None:
     """Show any survey that it is in use, until this process ends."""
     with contextlib.suppress(OSError):
         fcntl.flock(os.open(directory, os.O_RDONLY), fcntl.LOCK_EX)
+
+
+def _open_to_all(directory: str) -> bool:
+    return bool(os.stat(directory).st_mode & stat.S_IXOTH)
 
 
 def _mounts(arguments: list[str]) -> dict[str, str]:

@@ -32,6 +32,7 @@ def probe(config: Header) -> Header:
         "network_is_shared": outside is not None and _connect(outside) != errno.ECONNREFUSED,
         "writable": ["/"] if config.get("no_sandbox") else _writable(config["mounts"])[:10],
         "open_to_root": _open_to_root() if config.get("stays_root") else [],
+        "why_root": config.get("why_root"),
         "visible": [path for path in config.get("canaries", []) if os.path.lexists(path)],
         "unasked_mounts": unasked_mounts(config["mounts"])[:10],
         "privileged": bool(capable) or syscalls.prctl(syscalls.PR_GET_NO_NEW_PRIVS) != 1,

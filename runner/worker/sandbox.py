@@ -48,9 +48,9 @@ def room(memory: int) -> int:
     return memory * 2 // 3
 
 
-def plans(waived: list[str]) -> list[Plan]:
+def plans(waived: list[str], may_become: bool) -> list[Plan]:
     spare = _FIRST_SPARE_USER + int.from_bytes(os.urandom(2), "big") % _SPARE_USERS
-    users = [spare, None] if os.getuid() == 0 else [None]
+    users = [spare, None] if os.getuid() == 0 and may_become else [None]
     return [Plan(user, closed) for closed in ([True, False] if "network" in waived else [True]) for user in users]
 
 
@@ -118,6 +118,7 @@ def _toolchain(toolchain: Toolchain, files: list[int]) -> list[str]:
             if private != source and is_under(private, source) and os.path.isdir(private):
                 masks.add(inside + private[len(source) :])
     steps.update({mask: [*_parents(mask), "--tmpfs", mask] for mask in masks})
+    steps.update({path: ["--symlink", target, path] for path, target in toolchain.links.items()})
     for path, text in toolchain.written.items():
         steps[path] = [*_parents(path), "--perms", "0755", "--ro-bind-data", _holding(text, files), path]
     words = [word for inside in sorted(steps) for word in steps[inside]]

@@ -7,8 +7,10 @@ its own are laid out.
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
+import re
 import shlex
 import sys
 from typing import Any, NamedTuple
@@ -22,6 +24,8 @@ USUAL = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share")
 
 _LAST = ("/usr/local/bin", "/usr/bin", "/bin")  # on PATH in any case
 _MISSING = "/opt/rehearse/missing"  # stand-ins, so that the system's program is not taken for a version that is absent
+_TAKEN, _ASIDE = "/workspace", "/opt/rehearse"  # the first is the project's, so the machine's own shows in the second
+_LONGEST_SCRIPT = 32 << 10  # it must fit in a pipe
 
 
 class Layout(NamedTuple):
@@ -51,6 +55,10 @@ def is_under(path: str, directory: str) -> bool:
     return (path + "/").startswith(directory.rstrip("/") + "/")
 
 
+def _shown(path: str) -> str:
+    return _ASIDE + path if is_under(path, _TAKEN) else path
+
+
 class Toolchain:
     def __init__(self, clone: str | None, private: list[str], layouts: list[dict[str, Any]]) -> None:
         known = [_ANY_LANGUAGE, *(Layout(**layout) for layout in layouts)]
@@ -65,6 +73,7 @@ class Toolchain:
         self.mounts: dict[str, str] = {}  # where in the sandbox: from where
         self.installations: set[str] = set()
         self.written: dict[str, str] = {}  # files that show this text, whatever is there outside
+        self.links: dict[str, str] = {}
         for pattern, text in self._settings.items():
             for path in map(os.path.realpath, _files("", (pattern[1:],)) if pattern.startswith("/") else ()):
                 if self._is_system(path) or (pattern.startswith("/etc/") and path.startswith("/etc/")):
@@ -91,12 +100,50 @@ class Toolchain:
         for inside in [path for path in self.mounts if self._is_visible(os.path.dirname(path))]:
             if not any(is_under(inside, top) for top in self.emptied):
                 del self.mounts[inside]
+        if taken := [top for top in self.installations if is_under(top, _TAKEN)]:
+            self._move_aside(taken)
 
     def canaries(self) -> list[str]:
         """Private files that exist here, for the worker to look for: it must not find them."""
         names = (".git", ".ssh", ".profile", ".bashrc", ".config", "HEAD", "leases")
         paths = ["/etc/shadow", *(f"{directory}/{name}" for directory in self.private for name in names)]
-        return [path for path in paths if os.path.lexists(path) and not is_under(path, "/workspace")]
+        return [_shown(path) for path in paths if os.path.lexists(path)]
+
+    def _move_aside(self, installations: list[str]) -> None:
+        """Links, scripts and virtualenvs name an installation by its whole path, so they are made to follow it."""
+        named = re.compile(rf"(?<![\w./-])(?=({'|'.join(map(re.escape, installations))})(?![\w.-]))")
+        system = [_LAST[0]] if os.path.realpath(_LAST[0]) == _LAST[0] else []
+        for inside, source in [*self.mounts.items(), *zip(system, system)]:
+            if inside.endswith("/pyvenv.cfg"):
+                self.written[inside] = named.sub(_ASIDE, _start_of(source))
+            elif inside.endswith("/bin") and os.access(source, os.R_OK):
+                self._follow_aside(inside, source, named)
+        self.mounts = {_shown(inside): source for inside, source in self.mounts.items()}
+        self.written = {_shown(inside): text for inside, text in self.written.items()}
+        self.emptied, self.python = set(map(_shown, self.emptied)), _shown(self.python)
+        for name, value in self.env.items():
+            paths = ((path, os.path.realpath(path)) for path in value.split(":"))
+            self.env[name] = ":".join(_shown(real if is_under(real, _TAKEN) else path) for path, real in paths)
+
+    def _follow_aside(self, folder: str, source: str, named: re.Pattern[str]) -> None:
+        """Nothing can be mounted on a link, so a folder of programs in which any must change is put together anew."""
+        links, scripts, others, changed = {}, {}, {}, False
+        for entry in os.scandir(source):
+            inside = f"{folder}/{entry.name}"
+            if entry.is_symlink():
+                link = os.readlink(entry)
+                links[_shown(inside)] = target = _shown(os.path.normpath(os.path.join(folder, link)))
+                changed |= target != os.path.normpath(os.path.join(_shown(folder), link))
+            elif (text := _start_of(entry.path)).startswith("#!") and entry.stat().st_size <= _LONGEST_SCRIPT:
+                scripts[inside] = named.sub(_ASIDE, text)
+                changed |= scripts[inside] != text
+            else:
+                others[inside] = entry.path
+        if changed:
+            self.emptied.add(folder)
+            self.links.update(links)
+            self.mounts.update(others)
+            self.written = {**scripts, **self.written}
 
     def _search_path(self, clone: str | None) -> list[str]:
         path = [os.path.normpath(entry) for entry in os.environ.get("PATH", "").split(":") if entry.startswith("/")]
@@ -166,16 +213,18 @@ class Toolchain:
     def _add_installation(self, prefix: str, otherwise: tuple[str, ...] | None = None) -> bool:
         """`otherwise` gives its parts if it is of no known kind."""
         real = os.path.realpath(prefix)
-        is_visible = self._is_visible(prefix)
-        if prefix in self.installations or (is_visible and not os.path.isfile(f"{real}/pyvenv.cfg")):
+        shows = self._is_visible(prefix) and self._is_visible(real)  # /usr/local/go may be a link into /opt
+        if prefix in self.installations or (shows and not os.path.isfile(f"{real}/pyvenv.cfg")):
             return True
         if real == f"{self.home}/.local" or any(is_under(private, real) for private in self.private):
             return False
         parts = next((parts for sign, parts in self._kinds.items() if _matches(real, (sign,))), otherwise)
         if parts is None:
             return False
-        # A link that shows already leads to `real`.
-        places = {real} if is_visible or is_under(prefix, "/etc/alternatives") else {real, prefix}
+        way = prefix  # a link that shows already is left as it is, and what it names must show
+        while os.path.islink(way) and (self._is_visible(way) or is_under(way, "/etc/alternatives")):
+            way = os.path.normpath(os.path.join(os.path.realpath(os.path.dirname(way)), os.readlink(way)))
+        places = {real} if self._is_visible(way) else {real, way}
         self.installations |= {prefix, real}
         for place in places:
             for part in _matches(real, parts):
@@ -208,6 +257,14 @@ class Toolchain:
 
     def _is_visible(self, path: str) -> bool:
         return self._is_system(path) or any(is_under(path, directory) for directory in self.mounts)
+
+
+def _start_of(path: str) -> str:
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return os.fsdecode(file.read(_LONGEST_SCRIPT))
+    return ""
 
 
 def _matches(directory: str, patterns: tuple[str, ...]) -> list[str]:

@@ -10,6 +10,7 @@ import tempfile
 import pytest
 
 from runner import Rehearsal
+from runner.common.errors import ProtectionError
 from runner.ecosystems.languages import ECOSYSTEMS
 from runner.worker import versions
 from tests.servers import serving
@@ -123,6 +124,61 @@ def test_a_java_home_among_the_alternatives(tmp_path, home):
         text=True,
     )
     assert done.stdout == "from-the-jdk\n", done.stderr
+
+
+def on_a_machine(mounts, clone, command, path):
+    """The output of a command in a host, and its patch, on a machine that has these folders."""
+    machine = ["bwrap"]
+    for top in {f"/{name}" for name in os.listdir("/")} - mounts.keys():
+        machine += ["--symlink", os.readlink(top), top] if os.path.islink(top) else ["--dev-bind", top, top]
+    machine += [word for place, folder in mounts.items() for word in ("--bind", folder, place)]
+    script = "from runner import Rehearsal\nwith Rehearsal('.') as r: print(r.bash(input()).stdout, end='')\n"
+    done = subprocess.run(
+        [*machine, "--chdir", clone, sys.executable, "-c", script + "print(*r.receipt.patch.files)"],
+        input=command,
+        env={**os.environ, "PATH": f"{path}:/usr/bin:/bin", "VIRTUAL_ENV": ""},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+@pytest.mark.parametrize("clone", ["/workspace", "/workspace/repo"])
+def test_a_toolchain_in_the_machines_own_workspace_stays_out_of_the_project(tmp_path, clone):
+    top = tmp_path / "workspace"
+    repo = make_repo(top / clone[len("/workspace/") :], {"ledger.yaml": "write: .\n", "src/mine.py": ""})
+    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", repo / ".venv"], check=True)
+    (site,) = repo.glob(".venv/lib/*/site-packages")
+    write(site, {"installed.py": "", "mine.pth": f"{clone}/src\n"})
+    write(repo, {".venv/bin/tool": f"#!{clone}/.venv/bin/python\nimport installed; print('tool')\n"})
+    write(top, {"node/bin/node": says("node"), "node/lib/node_modules/a": ""})
+    (repo / ".venv/bin/node").symlink_to("/workspace/node/bin/node")
+    command = "ls -A | xargs; tool; node; python -c 'import installed, mine; print(mine.__file__)'; touch new"
+    said = on_a_machine({"/workspace": top}, clone, command, "/usr/bin")
+    assert said == [".git ledger.yaml src", "tool", "node", "/workspace/src/mine.py", "new"]
+
+
+@pytest.mark.parametrize("top", ["/srv", "/workspace"])
+def test_an_installation_that_is_a_link_out_of_usr(tmp_path, top):
+    write(tmp_path / "top", {"22/bin/node": says("linked"), "22/lib/node_modules/a": ""})
+    (tmp_path / "top/current").symlink_to("22")
+    (tmp_path / "usr").mkdir()
+    (tmp_path / "usr/node").symlink_to(f"{top}/current")
+    mounts = {top: tmp_path / "top", "/usr/src": tmp_path / "usr"}
+    assert on_a_machine(mounts, repository(tmp_path, {}), "node", "/usr/src/node/bin") == ["linked", ""]
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root's commands run as another user")
+def test_an_installation_that_only_root_can_read_is_not_passed_over(tmp_path, home, monkeypatch):
+    write(home, {"node/bin/node": says("private"), "node/lib/node_modules/a": ""})
+    (home / "node/bin").chmod(0o700)
+    monkeypatch.setenv("PATH", f"{home}/node/bin", prepend=":")
+    repo = repository(tmp_path, {})
+    with pytest.raises(ProtectionError, match=r"stay root.*/node/bin"), Rehearsal(repo):
+        pass
+    with Rehearsal(repo, waive=["filesystem"]) as r:
+        assert r.bash("node").stdout == "private\n"
 
 
 def test_an_installation_under_var_tmp(tmp_path, monkeypatch):
