@@ -248,6 +248,24 @@ def test_the_users_own_master_connection_is_used_and_left_open(ssh_server, tmp_p
             wait_for(lambda: master.terminate() or master.poll() is not None)
 
 
+def test_tokens_that_depend_on_the_jump_host(ssh_server, tmp_path):
+    """Since 9.6, %C does."""
+    hop = Path(ssh_server.ssh_config).read_text().replace("Host testbed", "Host hop")
+    files = {"IdentityFile": f'"{tmp_path}/a key %C"', "UserKnownHostsFile": f'/nonexistent "{tmp_path}/100%% %C"'}
+    (config := tmp_path / "config").write_text(Path(ssh_server.config(ProxyJump="hop", **files)).read_text() + hop)
+    settings = subprocess.check_output(["ssh", "-GT", "-F", config, "-S", "%C", "testbed"], text=True)
+    digest = settings.partition("controlpath ")[2].split()[0]
+    shutil.copy(ssh_server.directory / "client", tmp_path / f"a key {digest}")
+    shutil.copy(ssh_server.directory / "known_hosts", tmp_path / f"100% {digest}")
+    assert reach(str(config))
+
+
+def test_a_shell_that_gives_no_special_status_for_a_missing_python():
+    as_tcsh = "ForceCommand echo python3: Command not found. >&2; exit 1"
+    with serving(as_tcsh) as server, pytest.raises(HostError, match="Install Python"):
+        reach(server.ssh_config)
+
+
 @pytest.mark.parametrize("name", ["box", "alias"])
 def test_a_jump_host_that_only_the_canonical_name_has(ssh_server, tmp_path, monkeypatch, name):
     """This `ssh` has its own /etc/hosts and no network, and in place of logging in says whom it would log in as."""

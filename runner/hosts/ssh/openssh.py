@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -86,7 +86,8 @@ class Login:
         with contextlib.suppress(OSError):
             while not _ANSWER.search(heard):
                 if time.monotonic() > deadline:
-                    raise Unreachable(f"no answer within {silence_limit():g} seconds {stream.diagnosis()}".strip())
+                    said = " ".join(stream.diagnosis().splitlines())
+                    raise Unreachable(f"no answer within {silence_limit():g} seconds {said}".strip())
                 data = stream.receive(0.1)
                 if data == b"":
                     break
@@ -105,7 +106,7 @@ class Login:
     def _explain(self, lines: str, status: int | None) -> HostError:
         target, said = self._place.target, " ".join(lines.splitlines())
         if status != 255:
-            hint = _PYTHON_HINT if status in (126, 127) else _ACCOUNT_HINT
+            hint = _PYTHON_HINT if status in (126, 127) or "Command not found" in said else _ACCOUNT_HINT  # tcsh
             return HostError(f"{self._place.python} does not run on {target}: {said}", hint=hint)
         if f"{self._name.name}.pub:1" in said:
             return HostError(f"the key of {target} is not the pinned one", hint=_PIN_HINT)
@@ -141,7 +142,7 @@ def _pin(key: str, file: Path, stack: contextlib.ExitStack) -> list[str]:
     return [*_ONLY_THE_PIN, f"UserKnownHostsFile={_quoted(file)}", f"HostKeyAlgorithms={algorithms}"]
 
 
-def _quoted(path: Path) -> str:
+def _quoted(path: Path | str) -> str:
     """As the value of an option, where ssh splits at spaces and expands %."""
     return '"' + str(path).replace("%", "%%").replace('"', '\\"') + '"'
 
@@ -154,8 +155,7 @@ class _Client:
         given = {"-F": ssh_config, "-l": url.user, "-p": url.port}
         self._flags = [word for flag, value in given.items() if value for word in (flag, value)]
         jumps = ["-J", ",".join(through)] if through else []
-        command = ["ssh", "-G", "-T", "-oRemoteCommand=none", *self._flags, *jumps, "--", url.host, "true"]
-        done = programs.run("ssh -G", command, silence_limit())
+        done = self._ask(*jumps)
         if done.code:
             _require_version()
             raise HostError(f"ssh cannot read its configuration: {done.err}", hint="Correct it.")
@@ -166,6 +166,7 @@ class _Client:
         # ssh would not pass _FORCED on to a jump host, so each jump becomes a command.
         *earlier, last = through or self._expanded(self.get("proxyjump")).split(",")
         self._jump: list[str] = []
+        self._behind_jump: list[str] = []
         self._proxied = bool(self.get("proxycommand"))
         if last:
             found = _JUMP.fullmatch(unquote(last[6:]).rstrip("/") if last.startswith("ssh://") else last)
@@ -175,6 +176,11 @@ class _Client:
             jump = _Client(hop, ssh_config, earlier, depth + 1)
             self._jump = jump.command([], "-W", f"[{self.get('hostname')}]:{self.get('port')}")
             self._proxied = jump._proxied
+            self._behind_jump = list(_with_jump_tokens(done.out, self._ask(*jumps, "-S", "%C %j").out))
+
+    def _ask(self, *flags: str) -> programs.Finished:
+        command = ["ssh", "-G", "-T", "-oRemoteCommand=none", *self._flags, *flags, "--", self._alias, "true"]
+        return programs.run("ssh -G", command, silence_limit())
 
     def get(self, name: str) -> str:
         """Empty for a setting that is off."""
@@ -199,8 +205,7 @@ class _Client:
             domains = tuple(f".{domain}" for domain in self.get("canonicaldomains").split())
             if self.get("canonicalizehostname") and self.get("hostname").endswith(domains):
                 options.append("CanonicalizeHostname=always")  # as it was, before a jump host was known
-            if path := self.get("controlpath"):  # its %C would come out differently, now that there is no ProxyJump
-                options.append(f"ControlPath={_quoted(Path(path))}")
+            options += self._behind_jump
         return ["ssh", *self._flags, *(f"-o{option}" for option in options), *flags, "--", self._alias]
 
     def _expanded(self, text: str) -> str:
@@ -208,6 +213,24 @@ class _Client:
         values = self._values
         tokens = {"%": "%", "n": self._alias, "h": values["hostname"], "p": values["port"], "r": values["user"]}
         return re.sub("%([%nhpr])", lambda found: tokens[found[1]], text)
+
+
+def _with_jump_tokens(settings: str, asked: str) -> Iterator[str]:
+    """Since 9.6, %C and %j depend on ProxyJump, which has become a command. These options keep what they stood for."""
+    found = re.search(r"(?m)^controlpath (\w+) (.+)", asked)
+    if not found:
+        return
+    tokens = {"%C": found[1], "%j": found[2].replace("%", "%%")}
+    for name, paths in re.findall(
+        r"(?m)^(controlpath|identityagent|revokedhostkeys|userknownhostsfile) (.+)", settings
+    ):
+        if found[1] in paths or found[2] in paths:  # `ssh -G` has expanded these, and not the rest
+            yield f"{name}={' '.join(map(_quoted, re.split(' (?=/)', paths)))}"
+    for name in ("identityfile", "certificatefile", "knownhostscommand"):
+        written = re.findall(f"(?m)^{name} (.+)", settings)
+        meant = [re.sub("%.", lambda token: tokens.get(token[0], token[0]), each) for each in written]
+        for each in meant if meant != written else ():
+            yield f"{name}={each}" if name == "knownhostscommand" else f'{name}="{each}"'
 
 
 def _require_version() -> None:
