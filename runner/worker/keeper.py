@@ -15,7 +15,7 @@ import sys
 import time
 from typing import Iterable
 
-from runner.worker import boot, cgroups, disk, kept, loopback, processes, sandbox, syscalls, tree
+from runner.worker import boot, cgroups, disk, kept, loopback, processes, relocation, sandbox, syscalls, tree
 from runner.worker.facts import which
 from runner.worker.frames import Header, pack
 from runner.worker.label import CI_LINK
@@ -51,7 +51,7 @@ class Keeper:
     def __init__(self, config: Header, sources: dict[str, str | bytes]) -> None:
         self._config, self._sources = config, sources
         self._label = sys.argv[-1]
-        self._toolchain = Toolchain(config.get("clone"), config.get("private", []), config["layouts"])
+        self._toolchain = _find_toolchain(config)
         self._stream = [os.dup(0), os.dup(1)]
         self._directory: str | None = None
         self._stock: kept.Stock | None = None
@@ -148,7 +148,8 @@ class Keeper:
         program = which("bwrap", os.environ.get("PATH", "/usr/bin"))
         if not program:
             return None
-        canaries = self._toolchain.canaries()
+        relocation.relocate(self._toolchain)
+        canaries = list(map(relocation.shown, self._toolchain.canaries()))
         closed = [path for path in self._toolchain.mounts.values() if os.path.isdir(path) and not _open_to_all(path)]
         why_root = f"no other user can enter {closed[0]}" if closed else ""
         plans = sandbox.plans(self._config["waived"], may_become=not closed)
@@ -180,6 +181,7 @@ class Keeper:
         return None
 
     def _start_plain(self) -> subprocess.Popen[bytes] | None:
+        self._toolchain = _find_toolchain(self._config)  # where it really is, and not where a sandbox would show it
         places = self._make_directory(os.path.realpath(os.environ.get("TMPDIR") or "/tmp"), sandbox.PLACES)
         around = (
             [self._toolchain.home, self._config.get("private", [])] if self._config["compare_surroundings"] else None
@@ -243,6 +245,10 @@ class Keeper:
             "report": {"limits": limits, "toolchain": sorted(self._toolchain.installations)},
             **settings,
         }
+
+
+def _find_toolchain(config: Header) -> Toolchain:
+    return Toolchain(config.get("clone"), config.get("private", []), config["layouts"])
 
 
 def _hold(directory: str) -> None:

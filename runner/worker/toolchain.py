@@ -7,10 +7,8 @@ its own are laid out.
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import os
-import re
 import shlex
 import sys
 from typing import Any, NamedTuple
@@ -24,8 +22,6 @@ USUAL = ("bin", "sbin", "lib", "lib64", "libexec", "include", "share")
 
 _LAST = ("/usr/local/bin", "/usr/bin", "/bin")  # on PATH in any case
 _MISSING = "/opt/rehearse/missing"  # stand-ins, so that the system's program is not taken for a version that is absent
-_TAKEN, _ASIDE = "/workspace", "/opt/rehearse"  # the first is the project's, so the machine's own shows in the second
-_LONGEST_SCRIPT = 32 << 10  # it must fit in a pipe
 
 
 class Layout(NamedTuple):
@@ -53,10 +49,6 @@ _ANY_LANGUAGE = Layout(
 
 def is_under(path: str, directory: str) -> bool:
     return (path + "/").startswith(directory.rstrip("/") + "/")
-
-
-def _shown(path: str) -> str:
-    return _ASIDE + path if is_under(path, _TAKEN) else path
 
 
 class Toolchain:
@@ -100,50 +92,12 @@ class Toolchain:
         for inside in [path for path in self.mounts if self._is_visible(os.path.dirname(path))]:
             if not any(is_under(inside, top) for top in self.emptied):
                 del self.mounts[inside]
-        if taken := [top for top in self.installations if is_under(top, _TAKEN)]:
-            self._move_aside(taken)
 
     def canaries(self) -> list[str]:
         """Private files that exist here, for the worker to look for: it must not find them."""
         names = (".git", ".ssh", ".profile", ".bashrc", ".config", "HEAD", "leases")
         paths = ["/etc/shadow", *(f"{directory}/{name}" for directory in self.private for name in names)]
-        return [_shown(path) for path in paths if os.path.lexists(path)]
-
-    def _move_aside(self, installations: list[str]) -> None:
-        """Links, scripts and virtualenvs name an installation by its whole path, so they are made to follow it."""
-        named = re.compile(rf"(?<![\w./-])(?=({'|'.join(map(re.escape, installations))})(?![\w.-]))")
-        system = [_LAST[0]] if os.path.realpath(_LAST[0]) == _LAST[0] else []
-        for inside, source in [*self.mounts.items(), *zip(system, system)]:
-            if inside.endswith("/pyvenv.cfg"):
-                self.written[inside] = named.sub(_ASIDE, _start_of(source))
-            elif inside.endswith("/bin") and os.access(source, os.R_OK):
-                self._follow_aside(inside, source, named)
-        self.mounts = {_shown(inside): source for inside, source in self.mounts.items()}
-        self.written = {_shown(inside): text for inside, text in self.written.items()}
-        self.emptied, self.python = set(map(_shown, self.emptied)), _shown(self.python)
-        for name, value in self.env.items():
-            paths = ((path, os.path.realpath(path)) for path in value.split(":"))
-            self.env[name] = ":".join(_shown(real if is_under(real, _TAKEN) else path) for path, real in paths)
-
-    def _follow_aside(self, folder: str, source: str, named: re.Pattern[str]) -> None:
-        """Nothing can be mounted on a link, so a folder of programs in which any must change is put together anew."""
-        links, scripts, others, changed = {}, {}, {}, False
-        for entry in os.scandir(source):
-            inside = f"{folder}/{entry.name}"
-            if entry.is_symlink():
-                link = os.readlink(entry)
-                links[_shown(inside)] = target = _shown(os.path.normpath(os.path.join(folder, link)))
-                changed |= target != os.path.normpath(os.path.join(_shown(folder), link))
-            elif (text := _start_of(entry.path)).startswith("#!") and entry.stat().st_size <= _LONGEST_SCRIPT:
-                scripts[inside] = named.sub(_ASIDE, text)
-                changed |= scripts[inside] != text
-            else:
-                others[inside] = entry.path
-        if changed:
-            self.emptied.add(folder)
-            self.links.update(links)
-            self.mounts.update(others)
-            self.written = {**scripts, **self.written}
+        return [path for path in paths if os.path.lexists(path)]
 
     def _search_path(self, clone: str | None) -> list[str]:
         path = [os.path.normpath(entry) for entry in os.environ.get("PATH", "").split(":") if entry.startswith("/")]
@@ -257,14 +211,6 @@ class Toolchain:
 
     def _is_visible(self, path: str) -> bool:
         return self._is_system(path) or any(is_under(path, directory) for directory in self.mounts)
-
-
-def _start_of(path: str) -> str:
-    with contextlib.suppress(OSError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return os.fsdecode(file.read(_LONGEST_SCRIPT))
-    return ""
 
 
 def _matches(directory: str, patterns: tuple[str, ...]) -> list[str]:

@@ -115,7 +115,7 @@ def test_a_java_home_among_the_alternatives(tmp_path, home):
     shutil.copytree("/etc/alternatives", links := tmp_path / "alternatives", symlinks=True)
     (links / "a_jdk").symlink_to(home / "jdk")
     machine = ["bwrap", "--dev-bind", "/", "/", "--bind", links, "/etc/alternatives"]
-    script = "from runner import Rehearsal\nwith Rehearsal('.') as r: print(r.bash(input()).stdout, end='')"
+    script = f"import runner\nwith runner.Rehearsal('.', waive={waive}) as r: print(r.bash(input()).stdout, end='')"
     done = subprocess.run(
         [*machine, "--setenv", "JAVA_HOME", "/etc/alternatives/a_jdk", sys.executable, "-c", script],
         input="$JAVA_HOME/bin/java; cat $JAVA_HOME/conf/net.properties",
@@ -126,7 +126,7 @@ def test_a_java_home_among_the_alternatives(tmp_path, home):
     assert done.stdout == "from-the-jdk\n", done.stderr
 
 
-def on_a_machine(mounts, clone, command, path):
+def on_a_machine(mounts, clone, command, path, waive=()):
     """The output of a command in a host, and its patch, on a machine that has these folders."""
     machine = ["bwrap"]
     for top in {f"/{name}" for name in os.listdir("/")} - mounts.keys():
@@ -157,6 +157,14 @@ def test_a_toolchain_in_the_machines_own_workspace_stays_out_of_the_project(tmp_
     command = "ls -A | xargs; tool; node; python -c 'import installed, mine; print(mine.__file__)'; touch new"
     said = on_a_machine({"/workspace": top}, clone, command, "/usr/bin")
     assert said == [".git ledger.yaml src", "tool", "node", "/workspace/src/mine.py", "new"]
+
+
+def test_with_no_sandbox_such_a_toolchain_is_used_where_it_is(tmp_path):
+    write(tmp_path / "top", {"node/bin/node": says("node"), "node/lib/node_modules/a": ""})
+    write(tmp_path, {"bin/bwrap": "#!/bin/sh\nexit 1\n"})
+    path, waive = f"{tmp_path}/bin:/workspace/node/bin", ["filesystem", "network", "processes"]
+    said = on_a_machine({"/workspace": tmp_path / "top"}, repository(tmp_path, {}), "command -v node", path, waive)
+    assert said[0] == "/workspace/node/bin/node"
 
 
 @pytest.mark.parametrize("top", ["/srv", "/workspace"])
