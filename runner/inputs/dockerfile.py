@@ -1,54 +1,86 @@
 """What a Dockerfile's build gets: the files that it copies, of those that may enter a host."""
 
 import fnmatch
+import os
 import posixpath
 import re
 import tarfile
+import time
 from collections.abc import Iterator
 from io import BytesIO
 from typing import IO
 
 from runner.common.errors import InputError
-from runner.common.files import EXECUTABLE, SYMLINK, parents
+from runner.common.files import EXECUTABLE, SYMLINK, is_safe_path, parents
 from runner.inputs.base import Base
 
 # Engines differ on whether a line that ends in two backslashes goes on.
 _CONTINUATIONS = (r"\\[ \t\r]*\n", r"(?<!\\)\\[ \t\r]*\n")
+# In an ignored pattern, `**` stands for whole folders, except at the end, or at the start before plain text.
+_PIECE = re.compile(r"(?P<anything>\*\*$|^\*\*(?!/)(?=[^*?\[\\]*$))|(?P<set>\[(?:\\.|[^]])*]?)|\*\*/?|\\?.")
 
 
-def context_of(tree: Base, dockerfile: str) -> list[str]:
-    """Only these decide the image, so a commit that changes another file builds nothing."""
-    from docker.utils.build import Pattern
-
+def context_of(tree: Base, dockerfile: str) -> tuple[list[str], list[str]]:
+    """The files, and the empty folders. Only these decide the image, so a change to another file builds nothing."""
     file = tree.get(dockerfile)
     if file is None or file.mode == SYMLINK:
         hint = "Commit it, as a file and not a link, and let it in with the ledger's `read`."
         raise InputError("this Dockerfile is not among the pin's files that enter", source=dockerfile, hint=hint)
     sources = set(_sources(dockerfile, file.data.decode("utf-8-sig", "replace")))
-    ignore = tree.get(f"{dockerfile}.dockerignore") or tree.get(".dockerignore")
-    lines = map(str.strip, ignore.data.decode("utf-8-sig", "replace").splitlines() if ignore else ())
-    rules = [Pattern(line) for line in lines if line and not line.startswith("#")]
+    ways = {way for source in sources for way in (source, *parents(source))}
+    links = [path for path, line in zip(tree.paths, tree.lines, strict=True) if line.startswith(f"{SYMLINK:o}")]
+    everything = "." in sources or any(fnmatch.filter(links, way) for way in ways)  # a link may lead anywhere
+    rules = list(_ignore_rules(tree, dockerfile))
 
     def is_copied(path: str) -> bool:
         names = (path, *parents(path))
-        if "." not in sources and not any(fnmatch.fnmatchcase(name, source) for name in names for source in sources):
+        if not everything and not any(fnmatch.fnmatchcase(name, source) for name in names for source in sources):
             return False
-        return next((rule.exclusion for rule in reversed(rules) if any(map(rule.match, names))), True)
+        return next((kept for rule, kept in reversed(rules) if any(map(rule.fullmatch, names))), True)
 
-    return [path for path in tree.paths if path == dockerfile or is_copied(path)]
+    # The engine takes an ignored Dockerfile out of the context again, if it is sent the rules.
+    needed = (dockerfile, ".dockerignore") if everything and not is_copied(dockerfile) else (dockerfile,)
+    files = [path for path in tree.paths if path in needed or is_copied(path)]
+    empty = {folder for path in tree.paths for folder in parents(path)}.difference(*map(parents, files))
+    return files, sorted(filter(is_copied, empty))
 
 
-def write_archive(tree: Base, paths: list[str], destination: IO[bytes]) -> None:
+def write_archive(tree: Base, files: list[str], folders: list[str], destination: IO[bytes]) -> None:
+    now = int(time.time())  # the engine's cache ignores it, and a zip file cannot hold a date before 1980
     with tarfile.open(fileobj=destination, mode="w") as archive:
-        for path, file in tree.get_many(paths):
+        for member in map(tarfile.TarInfo, folders):
+            member.type, member.mode, member.mtime = tarfile.DIRTYPE, 0o755, now
+            archive.addfile(member)
+        for path, file in tree.get_many(files):
             member = tarfile.TarInfo(path)
-            member.mode = 0o755 if file.mode == EXECUTABLE else 0o644
+            member.mode, member.mtime = 0o755 if file.mode == EXECUTABLE else 0o644, now
             if file.mode == SYMLINK:
                 member.type, member.linkname = tarfile.SYMTYPE, file.data.decode("utf-8", "surrogateescape")
             else:
                 member.size = len(file.data)
             archive.addfile(member, BytesIO(file.data))
     destination.seek(0)
+
+
+def _ignore_rules(tree: Base, dockerfile: str) -> Iterator[tuple[re.Pattern[str], bool]]:
+    """Each pattern, and whether it lets files in again. docker-py's matcher ignores case, and has other wildcards."""
+    name = f"{dockerfile}.dockerignore" if tree.in_pin(f"{dockerfile}.dockerignore") else ".dockerignore"
+    file = tree.get_even_if_kept_out(name)
+    if file and file.mode == SYMLINK:
+        name = posixpath.normpath(posixpath.join(posixpath.dirname(name), os.fsdecode(file.data)))
+        file = tree.get_even_if_kept_out(name) if is_safe_path(name) else None
+    for line in file.data.decode("utf-8-sig", "replace").split("\n") if file else ():
+        if not line.startswith("#") and (pattern := line.strip().removeprefix("!").strip()):
+            try:
+                rule = re.compile(_PIECE.sub(_as_regex, posixpath.normpath(pattern).lstrip("/")), re.DOTALL)
+            except re.error:
+                raise InputError(f"{pattern!r} is not a pattern", source=name, hint="Correct it.") from None
+            yield rule, line.lstrip().startswith("!")
+
+
+def _as_regex(piece: re.Match[str]) -> str:
+    wildcards = {"**/": "(.*/)?", "**": "(.*/)?", "*": "[^/]*", "?": "[^/]"}
+    return ".*" if piece["anything"] else piece["set"] or wildcards.get(piece[0]) or re.escape(piece[0][-1])
 
 
 def _sources(name: str, text: str) -> Iterator[str]:
@@ -58,7 +90,7 @@ def _sources(name: str, text: str) -> Iterator[str]:
     text = re.sub(r"(?m)^[^\S\n]*(?:#.*)?\n", "", text + "\n")
     for line in {line for mark in _CONTINUATIONS for line in re.sub(mark, "", text).split("\n")}:
         found = re.fullmatch(r"(?i)\s*(?:ONBUILD\s+)?(ADD|COPY)\s+((?:--\S+\s+)*)(.*)", line)
-        if not found or "--from=" in found[2]:
+        if not found or (found[1].upper() == "COPY" and "--from=" in found[2]):
             continue
         if found[1].upper() == "ADD" and re.search(r"[:$\\]", found[3]):
             hint = "Use COPY for a file. Download with RUN, which reaches the policy's `network.setup`."

@@ -30,10 +30,10 @@ def built_image(run: Run, dockerfile: str) -> str:
         hint = "Build it and push it, then name it as the ledger's `image`, or with --image."
         raise InputError(f"a {run.backend.kind} host cannot build the ledger's Dockerfile", hint=hint)
     tree = plan.bundle.select_committed(plan.policy.hides, run.options.vouched)
-    paths = context_of(tree, dockerfile)
+    paths, folders = context_of(tree, dockerfile)
     if altered := sorted(set(paths).intersection(plan.bundle.given_changes)):
         run.observer.notice(f"the image is built from the pin, without the given change to {altered[0]}")
-    key = key_of(dockerfile, tree.digest_of(paths), plan.policy.network_setup)
+    key = key_of(dockerfile, tree.digest_of(paths), plan.policy.network_setup, *folders)
 
     def waiting() -> None:
         run.interrupts.check()
@@ -45,7 +45,7 @@ def built_image(run: Run, dockerfile: str) -> str:
     with LocalCache().turn(key, _LONGEST_BUILD, waiting), tempfile.TemporaryFile() as context:
         if run.options.use_cache and (name := builder.built(key)):
             return name
-        write_archive(tree, paths, context)
+        write_archive(tree, paths, folders, context)
         stage = Stage(run, "build")
         stage.image = builder.worker_image
         try:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from runner import Rehearsal
 from runner.common.documents import Document
 from runner.common.errors import InputError
 from runner.inputs.dockerfile import context_of
@@ -74,10 +75,50 @@ def test_a_build_that_fails_is_a_failed_set_up(docker, tmp_path):
 )
 def test_the_context(tmp_path, lines, copied):
     base = planned(repository(tmp_path, f"FROM x\n{lines}")).base
-    assert context_of(base, "ci/Dockerfile") == sorted([*copied, "ci/Dockerfile"])
+    assert context_of(base, "ci/Dockerfile") == (sorted([*copied, "ci/Dockerfile"]), [])
 
 
-@pytest.mark.parametrize("line", ["ADD https://a.example /", "A\\\nDD $URL /", 'onbuild add ["http\\u003a//a", "/"]'])
+def test_the_context_is_what_docker_build_sends(docker, tmp_path):
+    rules = ["build", "*.md", "! README.md", "v[^0-9]", r"star\*", " #odd", "x**y", "/logs/*", "*ocker*"]
+    names = ["BUILD", "build/o", "A.MD", "a.md", "README.md", "v1", "v^", "star*", "stars", "#odd", "xay", "logs/old"]
+    ledger = json.dumps({"write": ".", "image": {"dockerfile": "Dockerfile"}, "prove": "true"})
+    files = {**dict.fromkeys(names, ""), ".dockerignore": "\r\n".join(rules), "ledger.yaml": ledger}
+    repo = make_repo(tmp_path / "repo", {**files, "Dockerfile": f"FROM {DEBIAN}\nCOPY . /c"})
+    listing = "find /c -newermt 1980-01-02 -printf '%p %y\\n' | sort"
+    docker.docker("build", "--network=none", "--tag=testbed/context", repo)
+    theirs = docker.docker("run", "--rm", "--network=none", "testbed/context", "sh", "-c", listing).splitlines()
+    with Rehearsal(repo) as r:
+        assert r.bash(listing).stdout.splitlines() == [line for line in theirs if not line.startswith("/c/.git")]
+
+
+@pytest.mark.parametrize("source", ["link", "link/one.txt", "l*"])
+def test_a_link_that_is_copied_brings_its_target(tmp_path, source):
+    repo = repository(tmp_path, f"FROM x\nCOPY {source} /x/")
+    (repo / "link").symlink_to("a")
+    commit(repo, {})
+    assert {"link", "a/one.txt"} <= set(context_of(planned(repo).base, "ci/Dockerfile")[0])
+
+
+def test_the_rules_count_though_they_are_a_link_and_do_not_enter(tmp_path):
+    repo = repository(tmp_path, "FROM x\nCOPY a /", write="a", read="ci")
+    (repo / ".dockerignore").unlink()
+    (repo / ".dockerignore").symlink_to("rules")
+    commit(repo, {"rules": "**.log"})
+    assert context_of(planned(repo).base, "ci/Dockerfile")[0] == ["a/one.txt", "ci/Dockerfile"]
+    commit(repo, {"rules": "[z-a]"})
+    with pytest.raises(InputError, match="not a pattern"):
+        context_of(planned(repo).base, "ci/Dockerfile")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ADD https://a.example /",
+        "ADD --chown=--from= https://a.example /",
+        "A\\\nDD $URL /",
+        'onbuild add ["http\\u003a//a", "/"]',
+    ],
+)
 def test_the_engine_fetches_no_url(tmp_path, line):
     with pytest.raises(InputError, match="could fetch a URL"):
         context_of(planned(repository(tmp_path, f"FROM x\n{line}")).base, "ci/Dockerfile")
