@@ -41,13 +41,16 @@ class Endpoint:
 
 def find(engine: str | None = None, ssh_config: str | None = None) -> Endpoint:
     """`engine` is a URL or a context's name."""
-    if engine and "://" not in engine and not engine.startswith(("/", "~")):
-        return _context(engine, ssh_config)
-    url = engine or os.environ.get("DOCKER_HOST", "").strip()
-    name = "default" if url else os.environ.get("DOCKER_CONTEXT") or settings().get("currentContext") or "default"
+    url, name = os.environ.get("DOCKER_HOST", "").strip(), engine
+    if engine and ("://" in engine or engine.startswith(("/", "~"))):
+        url, name = engine, None
+    if not url:
+        name = name or os.environ.get("DOCKER_CONTEXT") or settings().get("currentContext")
+    if name and name != "default":  # that one is whatever the variables say
+        return _context(str(name), ssh_config)
     verify = bool(os.environ.get("DOCKER_TLS_VERIFY"))
-    if name != "default" or not (verify or os.environ.get("DOCKER_TLS")):
-        return _at(url, ssh_config) if url else _context(str(name), ssh_config)
+    if not (verify or os.environ.get("DOCKER_TLS")):
+        return _at(url or _usual(), ssh_config)
     folder = Path(os.environ.get("DOCKER_CERT_PATH") or _configuration()).expanduser()
     found = _at(url or "tcp://localhost:2376", ssh_config, folder, verify)
     if found.certificates and verify and not (folder / "ca.pem").exists():  # or any public authority would do
@@ -72,13 +75,15 @@ def headers() -> dict[str, str]:
     return {}
 
 
+def _usual() -> str:
+    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    sockets = [_USUAL, f"{runtime}/docker.sock", f"{runtime}/podman/podman.sock", "/run/podman/podman.sock"]
+    if (podman := os.environ.get("CONTAINER_HOST")) and not any(map(os.path.exists, sockets[:2])):
+        return podman
+    return next(filter(os.path.exists, sockets), _USUAL)
+
+
 def _context(name: str, ssh_config: str | None) -> Endpoint:
-    if name == "default":
-        runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
-        usual = [_USUAL, f"{runtime}/docker.sock", f"{runtime}/podman/podman.sock"]
-        if (podman := os.environ.get("CONTAINER_HOST")) and not any(map(os.path.exists, usual[:2])):
-            return _at(podman, ssh_config)
-        return _at(next(filter(os.path.exists, [*usual, "/run/podman/podman.sock"]), usual[0]), None)
     # docker-py's reader drops a context's TLS unless it has all three files, and then connects in the clear.
     contexts, digest = _configuration() / "contexts", hashlib.sha256(os.fsencode(name)).hexdigest()
     try:

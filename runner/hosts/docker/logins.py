@@ -8,7 +8,9 @@ import base64
 import contextlib
 import json
 import os
+import shutil
 import subprocess
+import sys
 from typing import Any
 
 from docker.auth import INDEX_NAME, INDEX_URL, AuthConfig, resolve_index_name
@@ -53,7 +55,7 @@ def _login(host: str) -> dict[str, str] | None:
     if login := _written(_given(), host):
         return login
     settings = endpoint.settings()
-    helper = (settings.get("credHelpers") or {}).get(_key(host), settings.get("credsStore"))
+    helper = (settings.get("credHelpers") or {}).get(_key(host), _store())
     if not helper:
         return _written(settings, host)
     found = _ask(helper, "get", _key(host))
@@ -87,9 +89,17 @@ def _given() -> dict[str, Any]:
         return {}
 
 
+def _store() -> str | None:
+    """Where the settings say nothing of logins, the system's own helper is used if it is installed."""
+    settings = endpoint.settings()
+    if any(map(settings.get, ("credsStore", "credHelpers", "auths"))):
+        return settings.get("credsStore")
+    usual = "osxkeychain" if sys.platform == "darwin" else "pass" if shutil.which("pass") else "secretservice"
+    return shutil.which(f"docker-credential-{usual}") and usual
+
+
 def _in_the_store() -> dict[str, Any]:
-    helper = endpoint.settings().get("credsStore")
-    return {"auths": _ask(helper, "list")} if helper else {}
+    return {"auths": _ask(helper, "list")} if (helper := _store()) else {}
 
 
 def _ask(helper: str, verb: str, text: str = "") -> dict[str, Any]:
