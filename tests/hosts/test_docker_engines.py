@@ -176,6 +176,34 @@ def test_an_images_volumes_among_the_pins_folders(kind, request, project, monkey
     assert "VOLUME" in caught.value.hint
 
 
+@pytest.mark.parametrize("kind", ["docker", "docker_podman"])
+def test_an_images_volumes_where_the_host_has_mounts_of_its_own(kind, request, project, monkeypatch):
+    engine = request.getfixturevalue(kind)
+    monkeypatch.setenv("DOCKER_HOST", engine.url)
+    image = engine.build("testbed/odd", f"FROM {DEBIAN}\nVOLUME tmp workspace workspace/x /run /var/tmp /a,b")
+    label, before = Label("0" * 12, "draft", "me@here", 1, 2), engine.docker("volume", "ls", "--quiet").split()
+    with closing(backends.choose("docker")) as backend:
+        with closing(backend.create(Spec(label, image=image)).stream):
+            made = set(engine.docker("volume", "ls", "--quiet").split()).difference(before)
+            assert {each.detail for each in backend.survey() if each.kind == "volume"} == made
+        backend.destroy(label)
+    commit(project, {"ledger.yaml": "write: [src]", "policy.json": '{"allow": ["Bash"], "limits": {"disk": 0}}'})
+    with Rehearsal(project, image=image) as r:
+        assert r.bash("stat -f -c %T /tmp . x && touch /tmp/f x/f").stdout == "tmpfs\n" * 3
+    assert set(engine.docker("volume", "ls", "--quiet").split()) == set(before)
+
+
+def test_podmans_settings_share_no_namespace_and_no_volume(project, monkeypatch):
+    with running_podman(utsns="host", volumes=["mine:/data"]) as podman:
+        monkeypatch.setenv("DOCKER_HOST", podman.url)
+        image = "testbed/data"  # Podman builds nothing under these settings
+        made = podman.docker("create", "--network=none", DEBIAN, "true")
+        with closing(backends.choose("docker")) as backend:
+            backend.runtime().engine.commit(made, image, changes="VOLUME=/data", conf={})
+        with pytest.raises(ProtectionError, match=r"filesystem .*/data"), Rehearsal(project, image=image):
+            pass
+
+
 def test_a_folder_that_podman_puts_at_the_workspace_is_left_as_it_was(project, tmp_path, monkeypatch):
     write(tmp_path, {"mine/note": "hush"})
     (tmp_path / "mine").chmod(0o777)
@@ -272,7 +300,7 @@ def test_pulling(docker, registry, project, tmp_path):
     told = []
     with closing(backends.choose("docker")) as backend:
         images.obtain(backend.runtime().engine, image, told.append, probe=None)
-    assert (told[0], told[1].endswith(" of 3 MB")) == (f"Pulling {image}", True)
+    assert told[0] == f"Pulling {image}"
     docker.docker("rmi", image)
 
     done = rehearse("run", "--image", image, "-c", FIX, "--out", tmp_path / "out", cwd=project)

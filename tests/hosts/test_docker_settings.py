@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import re
 import subprocess
 from contextlib import closing
 from urllib.parse import parse_qsl, urlsplit
@@ -13,6 +14,7 @@ import pytest
 from runner import HostError
 from runner.common.errors import SetupError
 from runner.hosts import backends
+from runner.hosts.docker import endpoint, images
 from runner.hosts.protocol import Build, Spec
 from runner.worker.label import Label
 from tests.servers import Handler, serving
@@ -28,7 +30,7 @@ class MockEngine(Handler):
     def do_GET(self):
         server, url = self.server, urlsplit(self.path)
         server.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        path, query = url.path.removeprefix("/v1.41"), dict(parse_qsl(url.query))
+        path, query = re.sub(r"^/v1\.\d+", "", url.path), dict(parse_qsl(url.query))
         server.asked[f"{self.command} {path}"] = query, self.headers
         if path == "/images/create" and not server.refusal:
             server.image = server.image or NATIVE
@@ -42,11 +44,11 @@ class MockEngine(Handler):
             return
         answers = {
             "/version": server.version,
-            "/images/create": server.refusal or {"status": "done"},
+            "/images/create": server.refusal or server.progress,
             f"/images/{IMAGE}/json": server.image,
             "/containers/create": query.get("platform") in server.platforms and {"Id": "made"},
             "/containers/made/json": {"Config": CONFIG},
-            "/containers/json": [],
+            "/containers/json": server.containers,
             "/build": {"errorDetail": {"message": "it broke"}},
         }
         answer = answers.get(path, {"Id": "other"})
@@ -69,9 +71,12 @@ def engine(tmp_path, monkeypatch):
         echo '{"Username": "helped", "Secret": "s"}'"""
     write(tmp_path, {"docker-credential-mock": helper})
     (tmp_path / "docker-credential-mock").chmod(0o755)
+    for usual in ("pass", "secretservice"):
+        (tmp_path / f"docker-credential-{usual}").symlink_to("docker-credential-mock")
     with serving(handler=MockEngine) as server:
         server.asked, server.image, server.refusal, server.platforms = {}, None, None, {None}
         server.version, server.removing = {"ApiVersion": "1.41", "Version": "20.10.12"}, 0
+        server.progress, server.containers = {"status": "done"}, []
         monkeypatch.setenv("DOCKER_HOST", f"tcp://{server.authority}")
         monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
         monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
@@ -100,6 +105,7 @@ def login(engine):
     ("settings", "expected"),
     [
         (auths(""), {}),
+        ({"auths": {}}, {"username": "helped", "password": "s"}),
         (auths("me:a:b", "https://registry.test/v2/"), {"username": "me", "password": "a:b"}),
         (auths("me:pw", "other.test"), {}),
         ({"auths": {"registry.test": {"username": "me", "password": "pw"}}}, {"username": "me", "password": "pw"}),
@@ -184,22 +190,40 @@ def test_an_engine_that_is_too_old(engine, name, version, oldest):
         obtain()
 
 
-def test_what_podman_3_4_needs(engine):
-    engine.version = {"ApiVersion": "1.41", "Version": "3.4.4", "Components": [{"Name": "Podman Engine"}]}
+def test_what_podman_is_asked_for(engine, monkeypatch):
+    """With `no_hosts` in containers.conf, it refuses an entry for /etc/hosts. Before 4.2, its API has no platform."""
+    monkeypatch.setenv("DOCKER_DEFAULT_PLATFORM", "linux/amd64")
+    engine.version = {"ApiVersion": "1.40", "Version": "3.4.4", "Components": [{"Name": "Podman Engine"}]}
     engine.removing = 2
-    mounts = [{"Type": "volume", "Target": "/anonymous"}, {"Type": "volume", "Source": "kept", "Target": "/named"}]
+    mounts = [
+        {"Type": "volume", "Source": "kept", "Target": "/named"},
+        {"Type": "volume", "Target": "/empty", "VolumeOptions": {"NoCopy": True}},
+        {"Type": "volume", "Target": "/the:/images", "VolumeOptions": {}},
+    ]
     with closing(backends.choose("docker")) as backend:
         assert (backend.survey(), engine.removing) == ([], 0)
-        backend.runtime().engine.make({"HostConfig": {"Mounts": mounts}}, "name")
-    assert json.loads(engine.body) == {"HostConfig": {"Mounts": mounts[1:]}, "Volumes": {"/anonymous": {}}}
+        backend.runtime().engine.make({"HostConfig": {"Mounts": mounts, "ExtraHosts": ["rehearse:127.0.0.1"]}}, "name")
+    settings = {"Mounts": mounts[:1], "PidMode": "private", "UTSMode": "private"}
+    assert json.loads(engine.body) == {"HostConfig": settings, "Volumes": {"/empty": {}}}
 
 
-def test_podman_is_asked_for_no_entry_in_etc_hosts(engine):
-    """With `no_hosts` in containers.conf, it refuses a container that has one."""
-    engine.version = {"ApiVersion": "1.41", "Version": "4.3.1", "Components": [{"Name": "Podman Engine"}]}
+def test_a_container_that_podman_calls_stopped_is_dead(engine):
+    engine.containers = [{"Id": "1", "State": "stopped", "Created": 1, "Labels": {"rehearse.host": SPEC.label.text}}]
     with closing(backends.choose("docker")) as backend:
-        backend.runtime().engine.make({"HostConfig": {"ExtraHosts": ["rehearse:127.0.0.1"]}}, "name")
-    assert json.loads(engine.body) == {"HostConfig": {}}
+        assert [each.dead for each in backend.survey()] == [True]
+
+
+def test_a_pull_tells_its_progress(engine):
+    engine.progress, told = {"status": "Downloading", "id": "a", "progressDetail": {"current": 1e6, "total": 3e6}}, []
+    with closing(backends.choose("docker")) as backend:
+        images.obtain(backend.runtime().engine, IMAGE, told.append, probe=None)
+    assert told == [f"Pulling {IMAGE}", f"Pulling {IMAGE}: 1 of 3 MB"]
+
+
+def test_the_default_context_follows_the_variables(engine, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONTEXT", "absent")
+    subprocess.run(["docker", "--context", "default", "pull", IMAGE], check=True)
+    assert endpoint.find("default").engine == f"tcp://{engine.authority}"
 
 
 @pytest.mark.parametrize(

@@ -145,8 +145,8 @@ def docker_podman():
 
 
 @contextlib.contextmanager
-def running_podman(*flags, volumes=()):
-    """Podman's service, which the `docker` command can drive too."""
+def running_podman(*flags, **settings):
+    """Podman's service, which the `docker` command can drive too. `settings` go in containers.conf."""
     if os.getuid() != 0 or not shutil.which("podman"):
         unavailable("a private Podman service needs root and podman")
     with data_root("podman") as data, tempfile.TemporaryDirectory(prefix="podman-") as folder:
@@ -154,8 +154,8 @@ def running_podman(*flags, volumes=()):
         # Its default limits are above the hard limits of some CI machines.
         (state / "containers.conf").write_text(
             '[containers]\ndefault_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]\n'
-            f"volumes = {json.dumps(list(volumes))}\n"
-            f'[engine]\nevents_logger = "file"\nevents_logfile_path = "{state}/events"\ncgroup_manager = "cgroupfs"\n'
+            + "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
+            + f'[engine]\nevents_logger = "file"\nevents_logfile_path = "{state}/events"\ncgroup_manager = "cgroupfs"\n'
         )
         podman = ["podman", "--root", data / "root", "--runroot", data / "run", "--tmpdir", data / "tmp", *flags]
         env = {**os.environ, "CONTAINERS_CONF": str(state / "containers.conf")}

@@ -36,8 +36,8 @@ _LONGEST_START = 180  # seconds from asking for a container to its first word. A
 ABANDONED_AFTER = 600  # so one that is this old and does not run will never be a host
 _FILLERS = {PLACES["workspace"]: ".git", PLACES["home"]: ".rehearse"}  # folders that the worker has a use for
 _PODMAN_REMEDY = (
-    "Podman adds the mounts in mounts.conf, and `volumes` in containers.conf. Unset `volumes`, and overrule the "
-    "system's list with an empty ~/.config/containers/mounts.conf (as root, /etc/containers/mounts.conf)."
+    "Podman adds the mounts in mounts.conf, and `volumes` and `mounts` in containers.conf. Unset those two, and "
+    "overrule the system's list with an empty ~/.config/containers/mounts.conf (as root, /etc/containers/mounts.conf)."
 )
 _SNAP_REMEDY = "Install Docker from the distribution's packages or from Docker's own, or use Podman or `--host local`."
 _NO_CONTROLLER = r"controller `(cpu|memory|pids)` is not available|\b(cpu|memory|pids)\.max\b"  # from crun, or runc
@@ -47,7 +47,7 @@ class Containers:
     def __init__(self, endpoint: Endpoint, runtime: str | None) -> None:
         self.engine, self._runtime = Engine(endpoint), runtime or None
         self._lacking: set[str] = set()  # cgroup controllers
-        self._unlabelled: dict[str, Label] = {}  # by name, the anonymous volumes on Podman, which drops their labels
+        self._unlabelled: dict[str, Label] = {}  # by name, the volumes that cannot carry their label
         try:
             self.engine.greet()
         except BaseException:
@@ -112,7 +112,7 @@ class Containers:
             label, state = Label.parse(each["Labels"][LABEL]), each.get("State")
             if label:
                 name = (each.get("Names") or [each["Id"]])[0].lstrip("/")
-                dead = state in ("created", "exited", "dead") and old(each["Created"])
+                dead = state in ("created", "stopped", "exited", "dead") and old(each["Created"])
                 job = each["Labels"].get(CI)
                 found.append(Remnant(label, "container", f"{name} ({state})", state == "running", dead, job))
         for each in volumes:
@@ -254,9 +254,9 @@ class Containers:
             request["HostConfig"]["Runtime"] = self._runtime
         made = self._make(request, spec, suffix)
         accepted = self._accepted(made)
-        if engine.podman:
-            targets = [mount["Target"] for mount in request["HostConfig"]["Mounts"]]
-            self._unlabelled.update(dict.fromkeys(manifests.anonymous(accepted, targets).values(), spec.label))
+        targets = [mount["Target"] for mount in request["HostConfig"]["Mounts"] if engine.podman]  # it drops labels
+        for unlabelled in (manifests.anonymous(accepted, targets), manifests.relative(accepted)):
+            self._unlabelled.update(dict.fromkeys(unlabelled.values(), spec.label))
         if worker and (volumes := manifests.anonymous(accepted, manifests.on_disk(spec.limits))):
             self._prepare_disk(*worker, volumes, spec)
         with contextlib.ExitStack() as unless_it_works:

@@ -49,7 +49,7 @@ class Engine(docker.APIClient):
         self.logins = self._auth_configs = Logins()
         self.credstore_env = None
         self._general_configs: dict[str, Any] = {}
-        self._version, self._release = "1.41", _numbers("")
+        self._version = "1.41"
         remote = endpoint.engine.startswith("tcp://")
         self.base_url = "http" + endpoint.engine.removeprefix("tcp").rstrip("/") if remote else "http://engine"
         self.timeout = int(max(silence_limit(), 15))
@@ -67,10 +67,9 @@ class Engine(docker.APIClient):
             raise HostError(f"the engine runs {about['Os']} containers", hint="Switch it to Linux containers.")
         self._version = about["ApiVersion"]
         self.podman = "podman" in str(about.get("Components")).lower()
-        self._release = _numbers(about.get("Version"))
-        name = "Podman" if self.podman else "Docker"
+        name, release = "Podman" if self.podman else "Docker", _numbers(about.get("Version"))
         # A vendor may number Docker's releases in its own way, but not its API.
-        too_old = self._release < OLDEST[name] if self.podman else _numbers(self._version) < _OLDEST_API
+        too_old = release < OLDEST[name] if self.podman else _numbers(self._version) < _OLDEST_API
         if too_old:
             hint = f"Use {OLDEST[name][0]}.{OLDEST[name][1]} or later."
             raise HostError(f"the engine is {name} {str(about.get('Version'))[:30]}, which is too old", hint=hint)
@@ -104,14 +103,9 @@ class Engine(docker.APIClient):
 
     def make(self, request: dict[str, Any], name: str) -> str:
         """Create a container from the API's own JSON, to which docker-py adds nothing, and return its id."""
-        if self.podman:  # it lists the host's own name unasked, and with `no_hosts` it refuses any other entry
-            request["HostConfig"].pop("ExtraHosts", None)
-        if self.podman and self._release < (4, 1):  # it takes an anonymous volume only in this form
-            mounts = request["HostConfig"]["Mounts"]
-            named = {**request["HostConfig"], "Mounts": [each for each in mounts if "Source" in each]}
-            anonymous: dict[str, Any] = {each["Target"]: {} for each in mounts if "Source" not in each}
-            request = {**request, "HostConfig": named, "Volumes": anonymous}
-        return str(self.create_container_from_config(request, name, self.platform)["Id"])  # type: ignore[no-untyped-call]
+        wanted = _for_podman(request) if self.podman else request
+        platform = self.platform if _numbers(self._version) >= _OLDEST_API else None  # as `docker` does for old Podman
+        return str(self.create_container_from_config(wanted, name, platform)["Id"])  # type: ignore[no-untyped-call]
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         return super().send(request, **{**options, "timeout": options.get("timeout") or _LONGEST_PAUSE})
@@ -277,6 +271,17 @@ class ContainerStream(Attachment):
                 "the container ran out of memory; raise the policy's `limits.memory`, which files in /tmp count towards"
             )
         return f"the container exited with status {status}"
+
+
+def _for_podman(request: dict[str, Any]) -> dict[str, Any]:
+    """It makes an image's volumes unasked, and would read a comma or a colon in the path of one as an option."""
+    settings = {**request["HostConfig"], "PidMode": "private", "UTSMode": "private"}  # containers.conf may share these
+    settings.pop("ExtraHosts", None)  # it lists the host's own name, and with `no_hosts` it refuses any other entry
+    anonymous = [each for each in settings["Mounts"] if "Source" not in each]
+    settings["Mounts"] = [each for each in settings["Mounts"] if "Source" in each]
+    # Before 4.1, it takes an anonymous volume only in this form.
+    empty: dict[str, Any] = {each["Target"]: {} for each in anonymous if each["VolumeOptions"].get("NoCopy")}
+    return {**request, "HostConfig": settings, "Volumes": empty}
 
 
 def _numbers(version: object) -> tuple[int, ...]:

@@ -128,6 +128,15 @@ def anonymous(accepted: Mapping[str, Any], paths: Sequence[str]) -> dict[str, st
     return {path: names[path] for path in paths if re.fullmatch("[0-9a-f]{64}", names.get(path, ""))}
 
 
+def relative(accepted: Mapping[str, Any]) -> dict[str, str]:
+    """The names of the volumes for an image's relative VOLUMEs, by absolute path. No request can replace or label one.
+
+    Engines mount the paths with fewer slashes first, so such a volume lies under the mount that was asked for there.
+    """
+    found = (mount for mount in accepted.get("Mounts") or [] if not mount["Destination"].startswith("/"))
+    return {f"/{mount['Destination']}": mount["Name"] for mount in found}
+
+
 def folders(names: Iterable[str], user: User) -> bytes:
     """An archive of empty folders that are the user's."""
     archive = b""
@@ -144,12 +153,15 @@ def python_volume(donor: str) -> dict[str, Any]:
 
 
 def mounts(request: Mapping[str, Any], accepted: Mapping[str, Any], podman: bool) -> dict[str, str]:
-    """What the worker should find. Where the engine owns to a bind mount, it has put that in place of ours."""
+    """What the worker should find. The engine's settings may put a user's folder or volume in place of ours."""
     asked = request["HostConfig"]
+    volumes = anonymous(accepted, [mount["Target"] for mount in asked["Mounts"]])
+    named = [mount["Target"] for mount in asked["Mounts"] if "Source" in mount]
     kinds = {
-        **dict.fromkeys([*ETC_FILES, *(mount["Target"] for mount in asked["Mounts"])], "one"),
         **(_PODMAN_MOUNTS if podman else {}),
+        **dict.fromkeys([*ETC_FILES, *volumes, *named], "one"),
         **dict.fromkeys([*asked["Tmpfs"], "/dev/shm"], "memory"),
+        **dict.fromkeys(relative(accepted), "one"),
     }
     bound = {mount["Destination"] for mount in accepted.get("Mounts") or [] if mount["Type"] == "bind"}
     return {path: kind for path, kind in kinds.items() if path not in bound}
