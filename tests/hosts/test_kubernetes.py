@@ -131,6 +131,15 @@ def test_an_open_network_is_never_recorded_as_enforced(kubernetes_rehearsal, exc
     assert host["limits"]["pids"] == "none"
 
 
+def test_the_shipped_network_policy_closes_every_host_and_is_no_residue():
+    policy = yaml.safe_load((ROOT / "deploy/network-policy.yaml").read_text())
+    job = manifests.job(container.Container(Spec(label_for("draft")), DEBIAN), manifests.KubernetesSettings())
+    chosen = policy["spec"].pop("podSelector")["matchLabels"]
+    assert chosen.items() < job["spec"]["template"]["metadata"]["labels"].items()
+    assert container.LABEL not in {**chosen, **policy["metadata"].get("labels", {})}
+    assert policy["spec"] == {"policyTypes": ["Ingress", "Egress"]}
+
+
 def test_a_named_hosts_settings_reach_the_pod(kubernetes_rehearsal, kubernetes_namespace):
     name = kubernetes_namespace.name
     kubernetes_namespace.create(

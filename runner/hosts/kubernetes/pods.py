@@ -21,7 +21,7 @@ from runner.worker.sandbox import PLACES
 
 _OPEN_NETWORK = (
     "Give the host a `seccomp_profile` that lets it (docs/hosts.md shows how), "
-    "or `network_policy_enforced: true` if the cluster enforces NetworkPolicy."
+    "or `network_policy_enforced: true` if the cluster enforces deploy/network-policy.yaml."
 )
 _ADDED_MOUNTS = "A mount may come from a webhook, from CRI-O's mounts.conf, or on cri-dockerd from the image's VOLUME."
 _SETTINGS = "Check the image's name and the host's settings, such as `pull_secrets`. --image chooses another image."
