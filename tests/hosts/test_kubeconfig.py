@@ -139,6 +139,11 @@ def test_each_way_to_log_in(configure, server, authority, tmp_path, form):
     assert same_as_kubectl(server) == expected
 
 
+def test_a_key_with_no_certificate_is_not_read(configure, server):
+    configure({"token": "t", "client-key": "absent"})
+    assert same_as_kubectl(server) == ["Bearer t"]
+
+
 def test_a_login_in_the_servers_address(configure, server):
     configure({"token": "t"}, server=f"https://a:%62@{server.authority}")
     assert same_as_kubectl(server) == ["Basic YTpi"]

@@ -209,17 +209,34 @@ def test_any_fault_of_the_store_or_of_a_proxy_leaves_a_write_in_doubt(answering,
 
 
 @pytest.mark.parametrize(
-    ("said", "role"),
+    ("code", "said", "hint"),
     [
-        ('jobs.batch is forbidden: User "ann" cannot create resource "jobs" in API group "batch"', True),
-        ('admission webhook "validation.gatekeeper.sh" denied the request: no', False),
-        ("unable to create new content in namespace a because it is being terminated", False),
+        (403, 'jobs.batch is forbidden: User "ann" cannot create resource "jobs" in API group "batch"', "rbac.yaml"),
+        (403, 'jobs.batch is forbidden: User "system:anonymous" cannot create resource "jobs"', "no credentials"),
+        (403, 'users "zoe" is forbidden: User "ann" cannot impersonate resource "users"', "that rule"),
+        (403, "unable to create new content in namespace a because it is being terminated", "another namespace"),
+        *((code, 'admission webhook "policy" denied the request: no', "that rule") for code in (400, 403, 500)),
+        (400, "Upgrade request required", "WebSockets"),
     ],
 )
-def test_the_role_is_named_only_when_it_would_help(answering, said, role):
+def test_a_refusal_is_certain_and_its_hint_would_help(answering, code, said, hint):
     with pytest.raises(HostError) as caught:
-        answering(403, said).create("jobs", {}, 0, print)
-    assert ("rbac.yaml" in caught.value.hint) == role
+        answering(code, said).create("jobs", {}, 0, print)
+    assert (type(caught.value), hint in caught.value.hint) == (HostError, True)
+
+
+def test_a_read_is_tried_again_when_the_server_hangs_up_late(answering, monkeypatch):
+    def send(*request):
+        tries.append(request)
+        raise urllib3.exceptions.ProtocolError("Connection aborted.")
+
+    server, tries = answering(200), []
+    monkeypatch.setattr(api.Api, "_send", send)
+    monkeypatch.setattr(api, "_PATIENCE_WHEN_DOWN", 2)
+    monkeypatch.setattr(api, "time", SimpleNamespace(monotonic=lambda: 10 * len(tries), sleep=lambda seconds: None))
+    with pytest.raises(HostError, match="cannot reach"):
+        server.page("pods")
+    assert len(tries) == 2
 
 
 def test_a_job_with_no_pod_is_not_said_to_be_pulling():
@@ -259,6 +276,13 @@ def test_a_python_is_borrowed_only_if_that_would_help(reason, said, lacks_python
     pod = {"metadata": {}, "status": {"initContainerStatuses": [ended]}}
     assert status.failed_to_prepare(pod) == (said if lacks_python else "")
     assert lacks_python or said in status.ending(pod)
+
+
+@pytest.mark.parametrize(("reason", "code"), [("ContainerStatusUnknown", 137), ("Unknown", 255)])
+def test_an_exit_status_that_the_node_made_up_is_no_cause(reason, code):
+    ended = {"name": PREPARE, "state": {"terminated": {"reason": reason, "exitCode": code}}}
+    pod = {"metadata": {}, "status": {"initContainerStatuses": [ended]}}
+    assert (status.failed_to_prepare(pod), "node lost" in status.ending(pod)) == ("", True)
 
 
 def test_a_container_that_the_cluster_added_is_named_when_it_fails():
@@ -334,6 +358,7 @@ def test_a_runtime_that_misses_python_before_the_container_starts(said, lacks_py
     [
         ("CreateContainerError", "context deadline exceeded"),
         ("CreateContainerError", 'failed to reserve container name "prepare_a_0"'),
+        ("CreateContainerError", "error reserving ctr name k8s_prepare_a_0 for id 1f: name is reserved"),
         ("CreateContainerConfigError", "services have not yet been read at least once, cannot construct envvars"),
         ("CreateContainerConfigError", "failed to sync configmap cache: timed out waiting for the condition"),
     ],

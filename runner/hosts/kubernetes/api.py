@@ -35,13 +35,19 @@ _PASSING = (
     "Operation cannot be fulfilled on resourcequotas",
     "not yet ready to handle request",  # from the admission of a server that has just started
 )
+_RULE = "Ask its operator about that rule, or use another namespace."
 _HINTS = {
     401: "Log in again, and check that `kubectl get pods` works with the same context.",
-    403: "Ask its operator about that rule, or use another namespace.",
+    403: _RULE,
     404: "Check the namespace's name, and that the server is a Kubernetes API server.",
     422: "Correct the host's settings.",
 }
-_ROLE = "The account needs the role in deploy/rbac.yaml, in that namespace."
+_HINTS_BY_WORDS = {  # the first that fits; a status may mean several things, and admission may choose any
+    "denied (the )?request": _RULE,
+    'User "system:anonymous"': f"The server got no credentials. {_HINTS[401]}",
+    r"cannot (?!impersonate)\w+ resource": "The account needs the role in deploy/rbac.yaml, in that namespace.",
+    "Upgrade request required": "A proxy in front of the API server must pass WebSockets.",
+}
 BUSY = "Run fewer rehearsals at once, or raise the host's `wait`."
 
 
@@ -147,9 +153,9 @@ class Api:
 
     def refusal(self, status: int, body: bytes) -> HostError:
         said = message(body)
-        hint = BUSY if status == 429 or is_passing(said) else _HINTS.get(status, "Try again, or ask its operator.")
-        if re.search(r"cannot (create|delete|get|list|watch) resource", said):  # admission answers 403 too
-            hint = _ROLE
+        fitting = (hint for words, hint in _HINTS_BY_WORDS.items() if re.search(words, said))
+        usual = _HINTS.get(status, "Try again, or ask its operator.")
+        hint = BUSY if status == 429 or is_passing(said) else next(fitting, usual)
         what = "is throttling requests" if status == 429 else f"answered {status}"
         return HostError(f"the cluster at {self.cluster.server} {what}: {said}", hint=hint)
 
@@ -162,7 +168,7 @@ class Api:
         waiting: Callable[[str], None] = lambda reason: None,
         timeout: float = _TIMEOUT,
     ) -> Any:
-        started, pause, renewed = time.monotonic(), 0.1, False
+        started, pause, renewed, reset = time.monotonic(), 0.1, False, 0.0
         repeatable = method != "POST"  # one that broke off may have made its object
         while True:
             identity = self.credentials.current()
@@ -175,12 +181,15 @@ class Api:
                     failure = self.refusal(response.status, response.read(1 << 16))
             except _BROKEN as error:
                 failure, in_doubt, busy = self.unreachable(error), not isinstance(error, _Unsent), False
+                if isinstance(error, urllib3.exceptions.ProtocolError):  # however late the server hangs up, ask again
+                    reset = reset or time.monotonic()
+                    limit = reset + _PATIENCE_WHEN_DOWN
             else:
                 if response.status == 401 and not renewed and self.credentials.renew(identity):
                     renewed = True
                     continue
                 busy = failure.hint == BUSY or (response.status >= 500 and "retry-after" in response.headers)
-                if not busy and response.status < 500:
+                if not busy and (response.status < 500 or failure.hint == _RULE):
                     raise failure
                 # The write may go on, unless the server turned it away or its admission failed.
                 in_doubt = response.status in (502, 504) or not (busy or "Internal error occurred" in failure.message)

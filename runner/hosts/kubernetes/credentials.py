@@ -78,7 +78,8 @@ class Credentials:
         if not self._secure:
             return Identity(tuple(headers), self._context(b"", b"", b""), math.inf)
         authorities = _contents(self.server, "certificate-authority")
-        certificate, key = _contents(user, "client-certificate"), _contents(user, "client-key")
+        certificate = _contents(user, "client-certificate")
+        key = certificate and _contents(user, "client-key")
         token, basic = _token(user), f"{user.get('username') or ''}:{user.get('password') or ''}"
         if login := re.match(r"(?i)https://([^/:]*):?([^/]*)@", self.server["server"]):  # Go prefers this to any other
             token, basic = "", unquote(f"{login[1]}:{login[2]}")

@@ -22,10 +22,12 @@ _PULL_THROTTLES = ("qps exceeded", "toomanyrequests", "too many requests")
 _SLOW_NODE = (  # the kubelet tries again
     "context deadline exceeded",
     "failed to reserve container name",
+    "error reserving ctr name",
     "services have not yet been read",
     "cache: timed out waiting",
 )
 _NOT_STARTED = ("StartError", "ContainerCannotRun")
+_LOST = ("ContainerStatusUnknown", "Unknown")  # the kubelet and containerd then make up an exit status
 _OTHER_PROCESSOR = "exec format error"
 
 
@@ -149,6 +151,8 @@ def failed_to_prepare(pod: Pod) -> str:
     said = _said(ended or waiting)
     if (ended or waiting).get("reason") in (*_NOT_STARTED, "CreateContainerError"):  # the last from CRI-O and Kata
         failed = "python3" in said
+    elif ended.get("reason") in _LOST:
+        failed = False
     else:
         failed = ended.get("exitCode") not in (None, 0, 137) and not _disturbance(pod)
     # With a borrowed Python, an image for another processor would start, and then run no command.
@@ -169,6 +173,8 @@ def ending(pod: Pod) -> str:
         return "the pod was deleted from outside"
     if ended.get("reason") in _NOT_STARTED or _OTHER_PROCESSOR in _said(ended).lower():
         return f"the pod's container cannot start: {_said(ended)}"
+    if ended.get("reason") in _LOST:
+        return "the node lost the pod's container, perhaps because it restarted"
     if ended.get("exitCode") == 137:  # a runtime may see the exit before it sees the kernel's reason
         return "the pod was killed on its node, perhaps because it ran out of memory"
     if ended:
