@@ -115,7 +115,7 @@ def test_a_java_home_among_the_alternatives(tmp_path, home):
     shutil.copytree("/etc/alternatives", links := tmp_path / "alternatives", symlinks=True)
     (links / "a_jdk").symlink_to(home / "jdk")
     machine = ["bwrap", "--dev-bind", "/", "/", "--bind", links, "/etc/alternatives"]
-    script = f"import runner\nwith runner.Rehearsal('.', waive={waive}) as r: print(r.bash(input()).stdout, end='')"
+    script = "from runner import Rehearsal\nwith Rehearsal('.') as r: print(r.bash(input()).stdout, end='')"
     done = subprocess.run(
         [*machine, "--setenv", "JAVA_HOME", "/etc/alternatives/a_jdk", sys.executable, "-c", script],
         input="$JAVA_HOME/bin/java; cat $JAVA_HOME/conf/net.properties",
@@ -128,11 +128,11 @@ def test_a_java_home_among_the_alternatives(tmp_path, home):
 
 def on_a_machine(mounts, clone, command, path, waive=()):
     """The output of a command in a host, and its patch, on a machine that has these folders."""
-    machine = ["bwrap"]
+    machine = [shutil.which("bwrap")]
     for top in {f"/{name}" for name in os.listdir("/")} - mounts.keys():
         machine += ["--symlink", os.readlink(top), top] if os.path.islink(top) else ["--dev-bind", top, top]
     machine += [word for place, folder in mounts.items() for word in ("--bind", folder, place)]
-    script = "from runner import Rehearsal\nwith Rehearsal('.') as r: print(r.bash(input()).stdout, end='')\n"
+    script = f"import runner\nwith runner.Rehearsal('.', waive={waive}) as r: print(r.bash(input()).stdout, end='')\n"
     done = subprocess.run(
         [*machine, "--chdir", clone, sys.executable, "-c", script + "print(*r.receipt.patch.files)"],
         input=command,
