@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
+
 from runner.review.logs import read_log
-from tests.support import FIX, git, load, rehearse
+from tests.support import FIX, git, load, rehearse, write
 
 PATCH = "*** Begin Patch\n*** Update File: src/calc.py\n@@\n-    return a - b\n+    return a + b\n*** End Patch"
 FORMATS = {
@@ -58,3 +60,19 @@ def test_every_command_reads_what_it_wrote(real_agent, project, tmp_path):
         else:
             assert done.returncode == 0, done.stdout + done.stderr
             assert load(tmp_path / f"{kind}-replay")["patch"]["files"] == ["src/calc.py"]
+
+
+@pytest.mark.parametrize("real_agent", ["claude"], indirect=True)
+def test_a_deletion_replays_as_claude_code_made_it(real_agent, project):
+    """It takes the end of the line too, and its saved log leaves out the text of a long file."""
+    files = {"long": "kept\n" * 5000 + "\tgone\nlast\n", "inner": "a gone b\n", "end": "a gone\n", "open": "a\ngone"}
+    write(project, files)
+    turns = [{"tool": "Read", "args": {"file_path": f"{project}/{name}"}} for name in files]
+    for name in files:
+        old = "\tgone" if name == "long" else "gone"
+        turns.append({"tool": "Edit", "args": {"file_path": f"{project}/{name}", "old_string": old, "new_string": ""}})
+    for log in real_agent.alone([*turns, real_agent.last("Done")], "Delete", project).values():
+        edits = [call.args for call in read_log(log).calls() if call.name == "Edit" and call.replayable]
+        assert all(edit["old"] in files[edit["path"]] for edit in edits)
+        replayed = {edit["path"]: files[edit["path"]].replace(edit["old"], edit["new"]) for edit in edits}
+        assert replayed == {name: (project / name).read_text() for name in files}

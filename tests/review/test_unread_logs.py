@@ -97,11 +97,17 @@ def test_a_stream_shows_a_subagent_that_goes_on_after_its_calls_result(read):
         ([said("<ide_opened_file>a.py</ide_opened_file>\nFix <b>it</b>")], "Fix <b>it</b>"),
         ([said("This session is being continued", isCompactSummary=True), said("Fix it")], "Fix it"),
         ([said(CLEAR), said("<command-name>/fix</command-name><command-args>12</command-args>")], "/fix 12"),
+        ([said("Base directory for this skill", isSynthetic=True)], None),
         ([said("<task>Fix it</task>")], "<task>Fix it</task>"),
     ],
 )
 def test_claude_codes_prompt_is_the_persons_first_request(read, rows, prompt):
     assert read([*rows, *LISTING]).prompt == prompt
+
+
+def test_a_skill_may_have_run_commands_that_the_log_lacks(read):
+    typed = [said("<command-name>/ship</command-name>"), *LISTING]
+    assert ["a skill" in str(read(rows).facts.notes) for rows in (SKILL, typed, LISTING)] == [True, True, False]
 
 
 def test_javascript_that_only_waits_or_plans_is_no_call(read):

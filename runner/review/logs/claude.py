@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 
 from runner.common.patterns import workspace_path
 from runner.policy.shell.script import read_script
@@ -35,6 +36,7 @@ _OWN_ELEMENTS = re.compile(
 _OWN_WORDS = ("Caveat: The messages below", "[Request interrupted by user")
 _COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)")
 _MARK = "where-it-ends"
+_BY_A_SKILL = "It used a skill, which can run commands as it loads. The log does not show those."
 
 
 def recognises_stream(row: Row) -> bool:
@@ -82,21 +84,22 @@ class _Reading:
             self._delegated.update(self._uses)
         if kind == "assistant" and self._command:
             self.pending.add(Message("user", self._command))
+            self._note(_BY_A_SKILL)
             self._command = ""
-        content = message["content"]
+        content, is_meta = message["content"], row.get("isMeta") or row.get("isSynthetic")  # as a stream marks it
         blocks = content if isinstance(content, list) else [{"type": "text", "text": content}]
         for block in map(mapping, blocks):
             if str(block.get("type")).endswith("tool_use"):
                 self._use(block)
             elif str(block.get("type")).endswith("tool_result"):
                 self._result(block, row)
-            elif (text := text_of(block.get("text"))) and not row.get("isMeta"):
+            elif (text := text_of(block.get("text"))) and not is_meta:
                 self._said(text, row)
         if kind == "assistant":
             facts.model = facts.model or string(message.get("model"))
             spoke_last = all(mapping(block).get("type") == "text" for block in blocks)
             facts.ended = spoke_last and "session_id" not in row and message.get("stop_reason") != "tool_use"
-        elif not row.get("isMeta") and not text_of(content).startswith(("<command-", "<local-command-")):
+        elif not is_meta and not text_of(content).startswith(("<command-", "<local-command-")):
             facts.ended = False
 
     def _said(self, text: str, row: Row) -> None:
@@ -105,13 +108,17 @@ class _Reading:
             return
         own = _OWN_ELEMENTS.match(text)
         elements, words = (own[0], text[own.end() :]) if own and own[1] else ("", text)
-        if "<bash-input>" in elements and BY_THE_PERSON not in self._facts.notes:
-            self._facts.notes.append(BY_THE_PERSON)
+        if "<bash-input>" in elements:
+            self._note(BY_THE_PERSON)
         if words or "<local-command-std" in elements or "<command-name>" in elements:
             self._command = " ".join(_COMMAND.findall(elements)).strip()
         if words:
             is_own = words.startswith(_OWN_WORDS) or row.get("isCompactSummary") or row.get("parent_tool_use_id")
             self.pending.add(Message("system" if is_own else "user", words))
+
+    def _note(self, text: str) -> None:
+        if text not in self._facts.notes:
+            self._facts.notes.append(text)
 
     def _calls(self, use: Row) -> list[LoggedCall]:
         name = str(use["name"])
@@ -121,6 +128,8 @@ class _Reading:
         key = str(block.get("id"))
         if key not in self._uses:
             self._uses[key] = block
+            if block["name"] == "Skill":
+                self._note(_BY_A_SKILL)
             self.pending.add(*self._calls(block), waits_as=key)
 
     def _result(self, block: Row, row: Row) -> None:
@@ -151,6 +160,8 @@ def _ended(call: LoggedCall, use: Row, block: Row, row: Row) -> LoggedCall:
     if str(use["name"]).startswith(SERVED) and (told := served_ending(call, text)).status:
         return told
     if not block.get("is_error"):
+        if call.name == "Edit" and call.replayable and _took_the_newline(call.args, details):
+            call = replace(call, args={**call.args, "old": call.args["old"] + "\n"})
         if details.get("interrupted") or details.get("backgroundTaskId"):
             return call.ended(None, None, text).lacking("the end of a command that was interrupted or left running")
         if details.get("returnCodeInterpretation"):  # it hides the 1 of `grep` and `diff`
@@ -166,6 +177,13 @@ def _ended(call: LoggedCall, use: Row, block: Row, row: Row) -> LoggedCall:
         return call.ended("denied", None, text)
     failed = call.ended("failed", None, text)
     return failed.lacking(None) if text.startswith("<tool_use_error>") else failed  # that one never started
+
+
+def _took_the_newline(args: Row, details: Row) -> bool:
+    """Where it deletes text that ends a line, it deletes the line's end too. Its diff shows a tab as two spaces."""
+    diff = "".join(f"{line}\n" for hunk in details.get("structuredPatch") or () for line in hunk["lines"])
+    before = re.sub(r"(?m)^\+.*\n(?:\\.*\n)?|\n\\.*\n|^.", "", diff).replace("\t", "  ")
+    return not args["new"] and args["old"][-1:] != "\n" and args["old"].replace("\t", "  ") + "\n" in before
 
 
 def _directory_after(command: str, directory: str) -> str:
