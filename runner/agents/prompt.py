@@ -49,6 +49,8 @@ def compose(plan: Plan) -> bytes:
     stated = statement(plan.ledger).encode("utf-8", "replace").decode()
     stated = re.sub(r"\r\n?", "\n", stated)  # as a stored prompt reads when it is loaded again
     text = plan.bundle.prompt.text if plan.bundle.prompt else ""
+    if text.lstrip().startswith("/"):  # a program would take it for one of its own commands
+        text = f"Your task:\n\n{text}"
     if text.rstrip().endswith((stated.rstrip(), redactor.text(stated).rstrip())):
         return text.encode()
     if text.rstrip().endswith(_CLOSING) and _OPENING in text:

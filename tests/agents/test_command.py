@@ -72,13 +72,13 @@ def test_a_script_that_fails_keeps_the_agent_from_starting(run, out, tmp_path, s
 def test_the_prompt_states_the_ledger_and_can_be_given_back(run, project, out, tmp_path):
     more = "facts: [sums are exact]\nforbidden_inventions: [a cache]\ndead_ends: [floats]\nunknowns: [overflow]\n"
     write(project, {"ledger.yaml": PROJECT["ledger.yaml"] + more + "forbid: [notes]\n"})
-    write(project, {"prompt.md": "Déjà {prompt_file}\r\nTOKEN=abcdefgh123\r\n".encode("utf-16")})
+    write(project, {"prompt.md": "/Déjà {prompt_file}\r\nTOKEN=abcdefgh123\r\n".encode("utf-16")})
     copy = f"open({str(tmp_path / 'got')!r}, 'w').write(prompt)"
     code = f"{copy}; assert prompt == sys.argv[2] == open(sys.argv[3]).read(); {FIXING}"
     assert run(code, extra=["{prompt}", "{prompt_file}"]).returncode == 0
     stored = (out / "prompt.md").read_text()
     assert stored == (tmp_path / "got").read_text()
-    assert stored.startswith("Déjà {prompt_file}\nTOKEN=[REDACTED]\n")
+    assert stored.startswith("Your task:\n\n/Déjà {prompt_file}\nTOKEN=[REDACTED]\n")
     for part in ("Make add add", "- src", "- notes", "sums are exact", "a cache", "floats", "overflow", "pytest -q"):
         assert part in stored
     assert stop_in(stored) is None

@@ -209,9 +209,9 @@ def test_the_servers_of_a_profile_and_of_a_repository_above_stay_off(real_agent,
 
 
 @pytest.mark.parametrize("real_agent", ["claude"], indirect=True)
-def test_a_file_that_a_prompt_names_is_not_read_from_this_machine(real_agent, clone, tmp_path):
+def test_a_prompt_runs_no_slash_command_and_reads_no_file_from_this_machine(real_agent, clone, tmp_path):
     write(tmp_path, {"private.txt": "kept-at-home"})
     write(real_agent.home, {".claude/settings.json": json.dumps({"env": {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "0"}})})
     turns = [real_agent.served("Adding", "Bash", command=DOUBLING), real_agent.last("Done")]
-    draft(clone, real_agent.installed(turns), f"See @{tmp_path}/private.txt now", "--no-baseline")
+    draft(clone, real_agent.installed(turns), f"/login fails: see @{tmp_path}/private.txt now", "--no-baseline")
     assert "kept-at-home" not in real_agent.heard()
