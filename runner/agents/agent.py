@@ -4,6 +4,8 @@ import contextlib
 import importlib
 import json
 import math
+import subprocess
+import tempfile
 import threading
 import time
 from collections import defaultdict, deque
@@ -13,12 +15,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from runner.agents import context
-from runner.agents.process import Ending, Folder, Launch, Lines, Logs, Process
+from runner.agents.process import Ending, Folder, Launch, Lines, Logs, Process, inherited
 from runner.agents.prompt import compose, stop_in
 from runner.common.errors import AgentError, InputError
+from runner.common.text import uncoloured
 from runner.records import directory as names
 from runner.records import events
 from runner.records.receipt import Item
+from runner.records.redaction import Redactor
 from runner.run.driver import Driver
 from runner.run.plan import Plan
 from runner.run.session import Session
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
 _LONGEST_CALL = 2_000_000  # seconds; a longer timer overflows in JavaScript
 _MOST_RECORDED = 32 << 20  # characters of messages in one run
 _ANNOUNCEMENT_SECONDS = 3
+_SETTINGS_SECONDS = 60
 _LAST_WORDS = 1000
 
 
@@ -57,6 +62,30 @@ class Agent(Driver):
     def launch(self, folder: Folder, call_seconds: int) -> Launch:
         """The agent must be willing to wait `call_seconds` for a tool."""
         raise NotImplementedError
+
+    def settings(self, folder: Folder, words: list[str], variables: dict[str, str], shape: type, hint: str) -> Any:
+        """The JSON that a command of its own prints about its settings. Only it knows every source and syntax."""
+        try:  # files, since it may exit before a pipe is drained
+            with tempfile.TemporaryFile(dir=folder.root) as printed, tempfile.TemporaryFile(dir=folder.root) as errors:
+                code = subprocess.call(
+                    [self.program, *words],
+                    cwd=folder.empty,
+                    env={**inherited(), **variables, "PWD": str(folder.empty)},
+                    stdin=subprocess.DEVNULL,
+                    stdout=printed,
+                    stderr=errors,
+                    timeout=_SETTINGS_SECONDS,
+                )
+                printed.seek(0)
+                with contextlib.suppress(ValueError):
+                    if not code and isinstance(found := json.load(printed), shape):
+                        return found
+                errors.seek(0)
+                why = uncoloured(errors.read().decode(errors="replace"))
+        except (OSError, subprocess.TimeoutExpired) as error:
+            why = str(error) if isinstance(error, OSError) else f"It gave no answer in {_SETTINGS_SECONDS} s"
+        message = f"{self.name} was not started: it did not list its MCP servers, so they cannot be turned off."
+        raise AgentError(f"{message} {Redactor().text(why).strip()[:_LAST_WORDS]}".rstrip(". "), hint=hint)
 
     def logs(self, folder: Folder) -> Iterable[Path]:
         """On a terminal: the logs that it has begun in this run, which are read in place of its output."""
@@ -114,7 +143,7 @@ class Agent(Driver):
                 output.identify(version=server.client and server.client.version)
             server.check()
             output.check()
-            self._judge(session, ending, output, hung=hung, called=bool(server.calls))
+            self._judge(session, ending, output, server, hung=hung)
 
     def _brief(self, session: Session) -> tuple[bytes, bytes]:
         """The prompt, which is the one that was redacted and hashed, and the context."""
@@ -145,8 +174,8 @@ class Agent(Driver):
             unknown = [] if left else [f"the process that watched {self.name} died, so that may still run"]
             session.say(events.Residue(host_id="agent", role="agent", found=[], leftover=left, unknown=unknown))
 
-    def _judge(self, session: Session, ending: Ending, output: "Output", *, hung: bool, called: bool) -> None:
-        alone = "Check that it works on its own, with its login and its model."
+    def _judge(self, session: Session, ending: Ending, output: "Output", server: "Server", *, hung: bool) -> None:
+        alone, called = "Check that it works on its own, with its login and its model.", server.calls
         if ending.error:
             raise AgentError(f"{self.name} could not be started: {ending.error}", hint=alone)
         if hung:
@@ -164,7 +193,8 @@ class Agent(Driver):
         elif output.refused and not called:
             raise AgentError(f"{self.name}'s settings refused its calls", hint=f"Allow {output.refused} there.")
         elif not called:
-            hint = "Check that it loads the rehearsal's MCP server, and that the prompt asks for work."
+            unloaded = "It never loaded the rehearsal's MCP server. Look for a setting or a safe mode that stops that."
+            hint = "Check that the prompt asks for work, and that the model calls tools." if server.client else unloaded
             raise output.failure("ended without calling a tool", hint, said_first=True)
 
 

@@ -1,12 +1,10 @@
 """Codex."""
 
-import contextlib
 import json
 import os
 import re
 import time
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,30 +32,38 @@ class Codex(Agent):
             "tool_timeout_sec": call_seconds,
             "default_tools_approval_mode": "approve",
         }
-        others: dict[str, object] = {name: {"enabled": False} for name in _own_servers(self.arguments)}
-        # The terminal's own server would let the model read, and prompt, the user's other conversations.
-        others["codex_tui"] = {"enabled": False, "command": "false"}
         settings = {
             "approval_policy": "never",
             "sandbox_mode": "read-only",  # apply_patch stays on offer, and this is what stops it
             "web_search": "disabled",
             "agents.enabled": False,
             **{f"features.{name}": False for name in _FEATURES_OFF},
-            "mcp_servers": {**others, SERVER: server},
             "project_root_markers": [],  # or it would obey a repository that the temporary directory lies in
             "project_doc_max_bytes": 1 << 20,
             "projects": {str(folder.empty): {"trust_level": "trusted"}},  # it holds only this file, so do not ask
         }
+        others: dict[str, object] = {name: {"enabled": False} for name in self._servers(folder, _overrides(settings))}
+        # The terminal's own server would let the model read, and prompt, the user's other conversations.
+        others["codex_tui"] = {"enabled": False, "command": "false"}
+        overrides = _overrides({**settings, "mcp_servers": {**others, SERVER: server}})
         folder.context.rename(folder.empty / "AGENTS.md")
-        overrides = [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
         if self.terminal:
             return Launch([self.program, "--no-daemon", *self.arguments, *overrides], {})
         return Launch([self.program, "exec", "--json", "--skip-git-repo-check", *self.arguments, *overrides, "-"], {})
 
+    def _servers(self, folder: Folder, overrides: list[str]) -> list[str]:
+        """No setting turns them all off, and it fails on the name of one that it does not have."""
+        named = re.findall(r"(?:^|\0)(?:--profile[=\0]|-p[=\0]?)([^\0]+)", "\0".join(self.arguments))
+        words = [*(f"--profile={name}" for name in named), "mcp", "list", "--json", *overrides]
+        variables = {"CODEX_HOME": str(folder.root)} if "--ignore-user-config" in self.arguments else {}
+        hint = "Run `codex mcp list`, and correct what it reports."
+        return [server["name"] for server in self.settings(folder, words, variables, list, hint)]
+
     def logs(self, folder: Folder) -> Iterator[Path]:
+        home = Path(os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex"))
         started = folder.prompt.stat().st_mtime
         for day in {time.strftime("%Y/%m/%d", time.localtime(moment)) for moment in (started, time.time())}:
-            for path in _home().glob(f"sessions/{day}/*.jsonl"):
+            for path in home.glob(f"sessions/{day}/*.jsonl"):
                 if path.stat().st_mtime >= started:
                     with path.open("rb") as log:
                         if os.fsencode(folder.root.name) in log.read(4096):  # its first row names its directory
@@ -110,18 +116,8 @@ def _read_logged(kind: str, payload: Any, output: Output) -> None:
                 output.asked(text)
 
 
-def _home() -> Path:
-    return Path(os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex"))
-
-
-def _own_servers(arguments: Sequence[str]) -> Iterator[str]:
-    """Those of the user's configuration, and of a profile that the arguments name. It fails on any other name."""
-    profiles = re.findall(r"(?:^|\0)(?:--profile[=\0]|-p[=\0]?)([^\0]+)", "\0".join(arguments))
-    names = ["config.toml", *(f"{name}.config.toml" for name in profiles)]
-    users = [] if "--ignore-user-config" in arguments else [_home() / name for name in names]
-    for path in (Path("/etc/codex/config.toml"), *users):
-        with contextlib.suppress(OSError, ValueError, TypeError):  # Codex itself says what is wrong with a file
-            yield from tomllib.loads(path.read_text("utf-8-sig")).get("mcp_servers", ())
+def _overrides(settings: Mapping[str, object]) -> list[str]:
+    return [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
 
 
 def _toml(value: object) -> str:

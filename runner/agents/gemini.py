@@ -74,8 +74,8 @@ class Gemini(Agent):
                     output.tried(row["tool_id"], row["tool_name"])
             case "tool_result" if row["status"] == "success":
                 output.succeeded(row["tool_id"])
-            case "error":
-                output.complained(row["message"])
+            case "error":  # when it breaks off a loop, it only warns, and then reports success
+                output.complained(row["message"], failed=row["message"].startswith("Loop detected"))
             case "result":
                 if (stats := row.get("stats", {})).get("output_tokens"):
                     output.spent(f"{stats['input_tokens']:,} tokens in, {stats['output_tokens']:,} out")
@@ -91,7 +91,7 @@ def _users_variables() -> Path:
 def _hand_over_text(folder: Folder) -> None:
     """It reads the file that an @ names from this machine, except in a fenced part of GEMINI.md."""
     context, prompt = folder.context.read_bytes(), folder.prompt.read_bytes()
-    if b"@" in prompt or prompt.lstrip().startswith(b"/"):  # a slash would start one of its commands
+    if b"@" in prompt:
         context += f"\n\n# {_TASK}\n\n".encode() + prompt
         folder.prompt.write_text(f'Do what the section "{_TASK}" of your loaded context asks.')
     if context:

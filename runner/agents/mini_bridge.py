@@ -63,8 +63,8 @@ class Environment:
         self._sent += 1
         self._send(id=self._sent, method=method, params=params)
         for reply in map(json.loads, self._wire):
-            if "error" in reply:
-                raise RuntimeError(reply["error"]["message"])
+            if "error" in reply:  # as for a command that is not Unicode; the model can try again
+                return {"content": [{"text": reply["error"]["message"]}]}
             if reply.get("id") == self._sent:
                 return reply["result"]
         raise RuntimeError("the rehearsal has ended")

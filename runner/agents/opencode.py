@@ -2,12 +2,10 @@
 
 import json
 import os
-import subprocess
-import tempfile
 from typing import Any
 
 from runner.agents.agent import Agent, Output
-from runner.agents.process import Folder, Launch, inherited
+from runner.agents.process import Folder, Launch
 from runner.agents.wording import SERVER
 from runner.common.errors import AgentError
 
@@ -16,7 +14,8 @@ _HARMLESS = "invalid"  # what it calls in place of a tool that it does not have
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 # No plugins, and no settings from the folders above its own, which others can write to.
 _VARIABLES = {"OPENCODE_PURE": "1", "OPENCODE_DISABLE_PROJECT_CONFIG": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
-_SETTINGS_SECONDS = 60
+_VARIABLES["OPENCODE_EXPERIMENTAL_CODE_MODE"] = "false"  # or MCP tools are reached only through a tool of its own
+_OF_THE_MODEL = ("model", "variant", "temperature", "top_p", "options")
 
 
 class OpenCode(Agent):
@@ -29,41 +28,21 @@ class OpenCode(Agent):
         agent = f"rehearse-{folder.name}"
         server = {"type": "local", "command": folder.relay, "enabled": True, "timeout": call_seconds * 1000}
         inline = _inline_settings()
-        servers, model = self._own_settings(folder)
+        hint = "Run `opencode debug config`, and correct what it reports. OpenCode 2 is not supported."
+        own = self.settings(folder, ["debug", "config"], _VARIABLES, dict, hint)
+        usual = own.get("agent", {}).get(own.get("default_agent") or "build", {})
+        model = {key: usual[key] for key in _OF_THE_MODEL if key in usual}
         settings = {
             **inline,
             "agent": {agent: {**model, "mode": "primary", "permission": {"*": "deny", f"{_PREFIX}*": "allow"}}},
             "default_agent": agent,
-            "mcp": {**{name: {"enabled": False} for name in servers}, SERVER: server},
+            "mcp": {**{name: {"enabled": False} for name in own.get("mcp", ())}, SERVER: server},
             "instructions": [*inline.get("instructions", ()), str(folder.context)],
             "share": "disabled",
             "snapshot": False,
         }
         command = [self.program, "run", "--title=rehearse", *self.arguments, "--format", "json", "--agent", agent]
         return Launch(command, {**_VARIABLES, _CONFIG: json.dumps(settings)})
-
-    def _own_settings(self, folder: Folder) -> tuple[list[str], dict[str, Any]]:
-        """Its MCP servers, which no setting turns all off, and its usual agent's model. Only it knows every source."""
-        try:
-            with tempfile.TemporaryFile(dir=folder.root) as printed:  # it may exit before a pipe is drained
-                subprocess.run(
-                    [self.program, "debug", "config"],
-                    cwd=folder.empty,
-                    env={**inherited(), **_VARIABLES, "PWD": str(folder.empty)},
-                    stdin=subprocess.DEVNULL,
-                    stdout=printed,
-                    stderr=subprocess.DEVNULL,
-                    timeout=_SETTINGS_SECONDS,
-                    check=True,
-                )
-                printed.seek(0)
-                own = json.load(printed)
-            usual = own.get("agent", {}).get(own.get("default_agent") or "build", {})
-            return list(own.get("mcp", ())), {key: usual[key] for key in ("model", "variant") if key in usual}
-        except (OSError, subprocess.SubprocessError, ValueError, AttributeError, TypeError):
-            message = f"{self.name} was not started: it did not list its MCP servers, so they cannot be turned off"
-            hint = "Run `opencode debug config`, and correct what it reports. OpenCode 2 is not supported."
-            raise AgentError(message, hint=hint) from None
 
     def read_row(self, row: Any, output: Output) -> None:
         part = row.get("part", {})

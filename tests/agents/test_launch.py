@@ -1,5 +1,6 @@
 """What an agent's program would be started with."""
 
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -46,11 +47,16 @@ def test_an_opencode_that_lists_its_sources_and_not_its_settings_is_not_started(
     assert "OpenCode 2" in caught.value.hint
 
 
-def test_codex_is_not_told_of_a_server_in_settings_that_it_ignores(tmp_path, monkeypatch):
-    write(tmp_path, {"config.toml": 'mcp_servers.my-own.command = "true"'})
+@pytest.mark.parametrize("real_agent", ["codex"], indirect=True)
+def test_codex_itself_lists_the_servers_to_turn_off_or_says_why_not(real_agent, tmp_path, monkeypatch):
+    codex = shutil.which("codex", path=real_agent.installed([])["PATH"])
+    write(tmp_path, {"config.toml": 'mcp_servers.my-own = {\n  command = "true",\n}'})  # TOML 1.1
     monkeypatch.setenv("CODEX_HOME", str(tmp_path))
-    assert "my-own" in str(launch(Codex, "codex").command)
-    assert "my-own" not in str(launch(Codex, "codex", "--ignore-user-config").command)
+    assert '"my-own"={"enabled"=false}' in str(launch(Codex, codex).command)
+    assert "my-own" not in str(launch(Codex, codex, "--ignore-user-config").command)
+    write(tmp_path, {"config.toml": "a = = 1"})
+    with pytest.raises(AgentError, match=r"(?s)was not started.*config\.toml:1:5"):
+        launch(Codex, codex)
 
 
 def test_a_file_is_found_however_its_flag_is_written(tmp_path, monkeypatch):

@@ -85,14 +85,22 @@ def test_opencode_drafts_with_the_users_own_model_and_outlasts_a_full_context(
 ):
     agent = RealAgent("opencode", tmp_path_factory.mktemp("opencode"))
     _, settings = SETTINGS["opencode"]
-    provider = {**settings["provider"]["anthropic"], "models": {"for-building": {}}}
-    own = {"provider": {"anthropic": provider}, "agent": {"build": {"model": "anthropic/for-building"}}}
+    provider = {**settings["provider"]["anthropic"], "models": {"for-building": {"temperature": True}}}
+    usual = {"model": "anthropic/for-building", "temperature": 0.125}
+    own = {"provider": {"anthropic": provider}, "agent": {"build": usual}}
     write(tmp_path, {"mine.json": json.dumps(own)})
     full = {"status": 400, "say": "prompt is too long: 250000 tokens > 200000 maximum"}
     turns = [agent.served("Adding", "Bash", command=DOUBLING), full, agent.last("Done")]
-    variables = agent.installed(turns) | {"OPENCODE_CONFIG": "../mine.json"}
+    variables = agent.installed(turns) | {"OPENCODE_CONFIG": "../mine.json", "OPENCODE_EXPERIMENTAL": "1"}
     assert "PROVEN" in draft(make_repo(tmp_path / "clone", PROJECT), variables, "Add double")
     assert '"model": "for-building"' in agent.heard()
+    assert agent.requests[0]["temperature"] == 0.125
+
+
+def test_gemini_that_breaks_off_a_loop_has_not_finished(agent_programs, tmp_path_factory, project):
+    agent = RealAgent("gemini", tmp_path_factory.mktemp("gemini"))
+    done = agent.through_rehearse([agent.served("Looking", "Read", path="src/calc.py")], cwd=project)
+    assert (done.returncode, "gave up. Its last words: Loop detected" in done.stderr) == (1, True), done.stderr
 
 
 def test_gemini_in_an_editors_terminal_reads_nothing_of_the_clone(agent_programs, tmp_path_factory, tmp_path):

@@ -157,3 +157,16 @@ def test_settings_that_keep_the_tools_from_it_are_named_as_the_cause(real_agent,
     turns = [real_agent.served("Fixing", "Bash", command=FIX), real_agent.last("Done")]
     done = real_agent.through_rehearse(turns, "--", "--settings", settings, cwd=project)
     assert (done.returncode, "claude's settings" in done.stderr) == (1, True), done.stderr
+
+
+@only("claude")
+def test_a_mode_that_loads_no_server_is_named_as_the_cause(real_agent, project):
+    done = real_agent.through_rehearse([real_agent.last("Done")], "--", "--safe-mode", cwd=project)
+    assert (done.returncode, "It never loaded the rehearsal's MCP server" in done.stderr) == (1, True), done.stderr
+
+
+@only("mini")
+def test_a_call_that_the_server_cannot_parse_is_only_an_answer(real_agent, project):
+    turns = [real_agent.served("Trying", "Bash", command=command) for command in ("echo \ud83d", FIX)]
+    done = real_agent.through_rehearse([*turns, real_agent.last("Done")], cwd=project)
+    assert done.returncode == 0, done.stderr
