@@ -124,6 +124,17 @@ def settings_in_force(tmp_path, monkeypatch):
     return settings
 
 
+def test_kerberos_is_not_delegated_nor_named_to_a_client_that_lacks_it(ssh_server, named, settings_in_force, tmp_path):
+    """Such a client complains of the option, and that would be given as the cause of every failure."""
+    host = named(ssh_config=ssh_server.config(GSSAPIDelegateCredentials="yes"))
+    assert "gssapidelegatecredentials no" in settings_in_force(host)
+    ssh = tmp_path / "bin/ssh"
+    ssh.write_text('#!/bin/sh\n[ $1 != -G ] && echo "$@" >&2 || printf "hostname h\\nport 1\\nuser u\\n"')
+    with pytest.raises(HostError, match="BatchMode") as raised:
+        reach(host=host)
+    assert "gssapi" not in raised.value.message.lower()
+
+
 def test_kerberos_does_not_stand_in_for_a_pin(ssh_server, named, settings_in_force):
     config = ssh_server.config(IgnoreUnknown="GSSAPIKeyExchange", GSSAPIKeyExchange="yes")
     assert "gssapikeyexchange yes" not in settings_in_force(named(ssh_config=config, host_key=ssh_server.host_key))
@@ -219,6 +230,11 @@ def test_streams_share_one_login_where_a_socket_fits(named, monkeypatch, folder)
             box.survey()
         assert (server.directory / "log").read_text().count("Accepted publickey") == (1 if "short" in folder else 3)
         assert os.listdir(runtime) == []
+
+
+def test_a_folder_that_takes_no_socket_does_not_stop_a_login(ssh_server, monkeypatch):
+    monkeypatch.setenv("XDG_RUNTIME_DIR", "/proc")
+    assert reach(ssh_server.ssh_config)
 
 
 def test_a_server_that_allows_few_sessions(project):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import socket
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ from runner.worker.boot import OLDEST_PYTHON
 # Whatever the configuration says: nothing is asked, nothing is written, and nothing of this machine is forwarded.
 _FORCED = (
     *("BatchMode=yes", "StrictHostKeyChecking=yes", "UpdateHostKeys=no", "CheckHostIP=no", "AddKeysToAgent=no"),
-    *("ForwardAgent=no", "ForwardX11=no", "GSSAPIDelegateCredentials=no", "ClearAllForwardings=yes", "Tunnel=no"),
+    *("ForwardAgent=no", "ForwardX11=no", "ClearAllForwardings=yes", "Tunnel=no"),
     *("ControlMaster=no", "PermitLocalCommand=no", "RemoteCommand=none", "RequestTTY=no", "VisualHostKey=no"),
     "NoHostAuthenticationForLocalhost=no",
     *("LogLevel=INFO", "ControlPersist=no"),  # or ssh keeps quiet about many failures, and about a proxy's
@@ -31,7 +32,6 @@ _ONLY_THE_PIN_IF_SET = {"knownhostscommand": "none", "gssapikeyexchange": "no"} 
 OLDEST = (7, 6)  # the first with RemoteCommand
 _JUMP = re.compile(r"(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?")
 _MOST_JUMPS = 8
-_LONGEST_SOCKET = 86  # bytes of path: macOS allows 103, and ssh adds 17 while it binds
 
 _QUESTION = (
     b"import os;name=os.fsencode(os.uname()[1]).hex();"
@@ -62,8 +62,7 @@ class Login:
                 self._options += [f"{key}={off}" for key, off in _ONLY_THE_PIN_IF_SET.items() if self._client.get(key)]
             master = []
             if place.host_key or not self._client.has_master():
-                fits = len(os.fsencode(name)) <= _LONGEST_SOCKET
-                self._options.append(f"ControlPath={_quoted(name) if fits else 'none'}")
+                self._options.append(f"ControlPath={_quoted(name) if _takes_a_socket(name) else 'none'}")
                 master = ["ControlMaster=yes"]
                 stack.callback(name.unlink, missing_ok=True)
             self._first = ProcessStream([*self._client.command([*master, *self._options]), place.command()])
@@ -128,6 +127,18 @@ def _private_folder() -> Path:
     if os.path.isdir(runtime) and os.stat(runtime).st_uid == os.getuid():
         return Path(runtime)
     return store.folder("ssh")
+
+
+def _takes_a_socket(path: Path) -> bool:
+    """ssh binds to a longer name and links that into place, and gives up the login if it cannot."""
+    longer = f"{path}.{'x' * 16}"
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as trial, contextlib.ExitStack() as made:
+        trial.bind(longer)
+        made.callback(os.unlink, longer)
+        os.link(longer, path)
+        path.unlink()
+        return True
+    return False
 
 
 def _pin(key: str, file: Path, stack: contextlib.ExitStack) -> list[str]:
@@ -198,6 +209,8 @@ class _Client:
         usual = silence_limit() if self._proxied else 20  # it counts the time that a proxy takes to wake a machine
         timeout = min(float(self.get("connecttimeout") or 0) or usual, silence_limit())
         options = [*chosen, *_FORCED, f"ConnectTimeout={timeout:.0f}"]
+        if "gssapidelegatecredentials" in self._values:  # an ssh without Kerberos would complain
+            options.append("GSSAPIDelegateCredentials=no")
         if "-W" not in flags:
             options += [f"{name}={value}" for name, value in _FORCED_IF_KNOWN.items() if name in self._values]
         if self._jump:
