@@ -1,5 +1,6 @@
 """Which protections a host really has, judged from what its worker found on starting."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -19,10 +20,11 @@ _PROFILE = (
     "sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap`"
 )
 _REMEDIES = {  # the first whose words are in the refusal
-    "does not start in the sandbox": "Use a Python whose libraries are in its own folder or in /usr",
+    "does not start in the sandbox": "Use a Python that finds its libraries with no LD_LIBRARY_PATH, and keeps them "
+    "in its own folder or in /usr",
     "not installed": "Install it (`sudo apt-get install bubblewrap`)",
     "Unknown option": "Install bubblewrap 0.5 or later",
-    "max_user_namespaces is 0": "Allow user namespaces (`sudo sysctl user.max_user_namespaces=15000`)",
+    "_namespaces is 0": "Allow these namespaces (`sudo sysctl {}=15000`)",
     "userns_clone is 0": "Allow user namespaces (`sudo sysctl kernel.unprivileged_userns_clone=1`)",
     "uid map: Permission denied": _PROFILE,
     "RTM_NEWADDR": _PROFILE,
@@ -36,6 +38,7 @@ _REMEDIES = {  # the first whose words are in the refusal
 class NoSandboxError(ProtectionError):
     def __init__(self, said: str) -> None:
         remedy = next(remedy for words, remedy in _REMEDIES.items() if words in said)
+        remedy = remedy.replace("{}", "".join(re.findall(r"user\.max_\w+", said)))
         hint = f"{remedy}, or use `--host docker`. To run with no isolation at all: {WAIVE_ALL}"
         super().__init__(f"no sandbox can run on this host: {said}", hint=hint)
 

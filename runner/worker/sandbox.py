@@ -24,11 +24,8 @@ _ETC = (
 _PROCESSORS = ("/sys/devices/system/cpu", "/sys/devices/system/node")
 _FIRST_SPARE_USER, _SPARE_USERS = 60706, 478  # a range that neither the distributions nor systemd hand out
 _DENIALS = ("namespace", "id map", "loopback", "/ slave")  # in bubblewrap's words for the steps that these stop
-_OBSTACLES = {
-    "user.max_user_namespaces": b"0",
-    "kernel.unprivileged_userns_clone": b"0",
-    "kernel.apparmor_restrict_unprivileged_userns": b"1",
-}
+_OBSTACLES = {"kernel.unprivileged_userns_clone": b"0", "kernel.apparmor_restrict_unprivileged_userns": b"1"}
+_QUOTAS = {f"user.max_{kind}_namespaces": b"0" for kind in ("user", "mnt", "pid", "ipc", "uts", "cgroup", "net")}
 
 
 class Plan(NamedTuple):
@@ -60,7 +57,9 @@ def explain(said: str, python: str) -> str:
         return "the sandbox ended without a word"
     if "bwrap" not in said or "execvp" in said:
         return f"{python} does not start in the sandbox: {said}"
-    for name, value in _OBSTACLES.items() if any(words in said for words in _DENIALS) else ():
+    over_quota = "ENOSPC" in said or "namespace failed: No space" in said  # by its version
+    suspects = _QUOTAS if over_quota else _OBSTACLES if any(words in said for words in _DENIALS) else {}
+    for name, value in suspects.items():
         if processes.read("sys", name.replace(".", "/")).strip() == value:
             return f"{said} ({name} is {value.decode()})"
     return said

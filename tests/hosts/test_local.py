@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from runner import Rehearsal
+from runner.hosts.protections import NoSandboxError
 from runner.worker import processes, sandbox
 from tests.backends import Target
 from tests.support import FIX, PROJECT, ROOT, load, make_repo, rehearse, transcript, write
@@ -51,6 +52,22 @@ def test_without_a_sandbox_a_run_refuses_and_leaves_nothing(project, blocked, ho
 def test_apparmor_is_blamed_only_for_what_it_stops(monkeypatch, said, explained):
     monkeypatch.setattr(processes, "read", lambda *names: b"1\n")
     assert sandbox.explain(said, "/opt/python") == explained.format(said)
+
+
+@pytest.mark.parametrize("kind", ["user", "net", "pid"])
+@pytest.mark.parametrize("why", ["No space left on device", "/proc/sys/user/max_*_namespaces exceeded (ENOSPC)"])
+def test_the_kind_of_namespace_that_is_forbidden_is_named(monkeypatch, kind, why):
+    settings = {f"user/max_{kind}_namespaces": b"0\n"}
+    monkeypatch.setattr(processes, "read", lambda top, name: settings.get(name, b"1\n"))
+    said = f"bwrap: Creating new namespace failed: {why}"
+    error = NoSandboxError(sandbox.explain(said, "python"))
+    assert error.message.endswith(f"(user.max_{kind}_namespaces is 0)")
+    assert f"sysctl user.max_{kind}_namespaces=" in error.hint
+
+
+def test_a_python_that_needs_a_variable_to_find_its_libraries():
+    said = sandbox.explain("error while loading shared libraries: libpython3.so", "/opt/python")
+    assert "LD_LIBRARY_PATH" in NoSandboxError(said).hint
 
 
 @pytest.mark.parametrize("refusal", ["Unknown option --size", "The --size option is not permitted in setuid mode"])
