@@ -103,6 +103,7 @@ def exit_code_for(error: BaseException) -> int:
 
 def main() -> None:
     """Run the command line. A command returns its exit code, or None for success."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if our parent ignored it, Python would give each child the status 0
     try:
         code = cli.main(prog_name="rehearse", standalone_mode=False)
     except click.ClickException as error:

@@ -35,6 +35,7 @@ def main(config: Header, sources: dict[str, str | bytes]) -> None:
         syscalls.prctl(_PR_CAP_AMBIENT, _CLEAR_ALL)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, _leave)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a login shell may ignore it, and then exit statuses are lost
     keeper = Keeper(config, sources)
     try:
         keeper.keep()

@@ -1,5 +1,4 @@
 import os
-import signal
 import subprocess
 
 import pytest
@@ -93,16 +92,6 @@ def test_a_damaged_signature_is_not_blamed_on_its_signer(repo, tmp_path):
     signature = sign(b"x", Key(str(tmp_path / "ann")), "n")
     for damaged in (b"junk", signature[:200]):
         assert "not a valid signature" in signer(b"x", damaged, f"ann {public(repo)}".encode(), "n")[1]
-
-
-def test_a_lost_exit_status_is_not_a_good_signature(repo, tmp_path):
-    """Python gives every child the status 0 if whoever started rehearse ignores SIGCHLD."""
-    signature, allowed = sign(b"x", Key(str(tmp_path / "ann")), "n"), f"ann {public(repo)}".encode()
-    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    try:
-        assert [signer(data, signature, allowed, "n")[0] for data in (b"x", b"y")] == ["ann", None]
-    finally:
-        signal.signal(signal.SIGCHLD, before)
 
 
 def test_a_key_that_others_can_read_is_not_called_missing(repo, tmp_path):

@@ -1,4 +1,5 @@
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from runner import InputError, Rehearsal
 from runner.run.edits import EditError, replace
 from runner.run.proof import touched
+from tests.support import REHEARSE
 
 
 def test_bad_steps_are_answers_and_the_proof_decides(project):
@@ -77,3 +79,18 @@ def test_a_write_that_will_not_be_in_the_patch_says_so(project):
         assert r.patch("--- /dev/null\n+++ b/src/.cache/y.py\n@@ -0,0 +1 @@\n+1\n").status == "failed"
         assert r.grep("(?a)(?u)a").status == "failed"
     assert r.receipt.patch.files == []
+
+
+def test_a_program_that_ignores_sigchld_is_refused(project):
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        with pytest.raises(InputError, match="ignores SIGCHLD"), Rehearsal(project):
+            pass
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+
+
+def test_the_command_sees_a_childs_failure_though_its_parent_ignores_sigchld(tmp_path):
+    command = ["env", "--ignore-signal=CHLD", REHEARSE, "run", "--read", "."]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "not in a git repository" in done.stderr
