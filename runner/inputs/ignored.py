@@ -1,10 +1,11 @@
 """Which new files git would ignore, by the base's .gitignore files. The user's own settings have no say."""
 
+import codecs
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from runner.common.files import SYMLINK, decoded, parents
+from runner.common.files import SYMLINK, encoded, parents
 from runner.common.patterns import Glob, Pattern
 from runner.inputs.base import Base
 
@@ -22,6 +23,11 @@ _CLASSES = {  # which fnmatch lacks
     "graph": "0-~!-.",
     "print": " -.0-~",
 }
+
+_MEMBER = re.compile(r"\[:(\w+):\]|\\?(.)(?:-\\?(.))?")
+_PIECE = re.compile(r"(\*\*?)\**|([?/])|\[([!^]?+)(\]?+(?:\[:\w+:\]|\\.|[^]\\])*+)\]|\\(.)|(.)")
+# Git matches bytes. Each stands as a letter that means nothing to fnmatch, so none needs an escape.
+_LETTERS = {byte: byte + 0x100 for byte in range(256) if byte != ord("/")}
 
 
 class _Rule(NamedTuple):
@@ -48,8 +54,9 @@ class Ignored:
         rules = self._rules_in(path.rpartition("/")[0])
         if rules is None:
             return True
+        letters = _letters(path)
         for rule in rules:
-            inner = path.removeprefix(rule.prefix)
+            inner = letters.removeprefix(rule.prefix)
             if (is_folder or not rule.folders_only) and inner.count("/") + 1 in rule.glob.ends(inner):
                 return rule.ignores
         return False
@@ -65,19 +72,37 @@ class Ignored:
 
     def _read(self, prefix: str) -> list[_Rule]:
         file = self._base.get_even_if_kept_out(f"{prefix}.gitignore")
-        return list(_parse(prefix, decoded(file.data)))[::-1] if file and file.mode != SYMLINK else []
+        return list(_parse(_letters(prefix), file.data))[::-1] if file and file.mode != SYMLINK else []
 
 
-def _parse(prefix: str, text: str) -> Iterator[_Rule]:
-    for written in re.split(r"\r?\n", text.removeprefix("\ufeff")):
+def _letters(path: str) -> str:
+    return encoded(path).decode("latin-1").translate(_LETTERS)
+
+
+def _parse(prefix: str, data: bytes) -> Iterator[_Rule]:
+    for written in re.split(r"\r?\n", data.removeprefix(codecs.BOM_UTF8).decode("latin-1")):
         line = written.rstrip(" ")
         line = written[: len(line) + 1] if line.endswith("\\") else line
         glob = line.removeprefix("!").removesuffix("/")
         if glob and not line.startswith("#"):
-            plain = re.sub(r"\\(.)", lambda found: f"[{found[1]}]" if found[1] in "*?[" else found[1], glob)
-            plain = re.sub(r"\[:(\w+):\]", lambda found: _CLASSES.get(found[1], found[0]), plain)
-            plain = re.sub(r"/\*\*$", "/**/*", plain.replace("[^", "[!")).removeprefix("/")
+            plain = re.sub(r"/\*\*$", "/**/*", _PIECE.sub(_piece, glob.removeprefix("/")))
             yield _Rule(prefix, Glob(plain, "/" not in glob), not line.startswith("!"), line.endswith("/"))
+
+
+def _piece(found: re.Match[str]) -> str:
+    stars, kept, negated, members, escaped, other = found.groups()
+    if members is not None:
+        return f"[{'!' * len(negated)}{_MEMBER.sub(_member, members)}]"
+    if other in ("[", "\\"):  # left unfinished, it matches nothing
+        return "\0"
+    return stars or kept or (escaped or other).translate(_LETTERS)
+
+
+def _member(found: re.Match[str]) -> str:
+    name, first, last = found.groups()
+    if name:
+        return _MEMBER.sub(_member, _CLASSES.get(name, "/"))
+    return "-".join(chr(ord(each) + 0x100) for each in ((first, max(first, last)) if last else (first,)))
 
 
 def _names_file(pattern: Pattern, path: str) -> bool:
