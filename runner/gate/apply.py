@@ -13,14 +13,14 @@ from runner.common.checks import WORKFLOWS
 from runner.common.disk import locked
 from runner.common.documents import Document
 from runner.common.errors import InputError
-from runner.common.files import REGULAR, File, native, parents
+from runner.common.files import REGULAR, SYMLINK, File, encoded, native, parents
 from runner.common.spelling import some
 from runner.gate.change import Files, could_read, diff
 from runner.gate.delivery import Delivery
 from runner.gate.rules import ledger_document
 from runner.inputs.git import GitError, batches, git, is_on, records, rev_parse, settings_of
 from runner.inputs.given import WorkingTree
-from runner.inputs.patches import build_patch
+from runner.inputs.patches import apply_patch, build_patch
 from runner.inputs.repository import resolve
 from runner.inputs.request import Request
 from runner.inputs.review_files import APPLIED, CITED, FOLDER, is_record
@@ -63,8 +63,9 @@ class Application:
                 self._plan()  # another command may have had its turn since
                 written = {**self._needed, **self._records}
                 with undone_on_failure(self._root, {path: after for path, (_, after) in written.items()}):
-                    self._git_apply(build_patch(written, self._digits))
+                    self._git_apply(written)
                     self._mend_line_endings()
+                    self._stage_modes()
         except OSError as error:
             hint = "Check its permissions and free space. Nothing was applied."
             raise InputError(f"cannot write there: {error.strerror}", source=str(self._root), hint=hint) from None
@@ -76,19 +77,28 @@ class Application:
                 raise InputError("it is not a plain directory", source=str(self._root / folder), hint="Move it away.")
         self._refuse_what_is_not_checked_out()
         self._needed = self._from_the_working_tree(self._files, self._given)
+        self._git_apply(self._needed, "--check")
+        for path, (before, after) in self._needed.items():
+            if before != (found := self._present[path]):  # HEAD has changed it too
+                hunks = Document("the change", build_patch({path: (before, after)}), "generated")
+                with contextlib.suppress(InputError):  # it may fit only after a filter
+                    self._needed[path] = found, apply_patch(hunks, {path: found}.get).get(path, found)
         self.patch = build_patch(self._needed, self._digits)
-        self._git_apply(self.patch, "--check")
         wanted = {path: File(REGULAR, data) for path, data in self._wanted_records().items()}
         present = WorkingTree(self._root).files(wanted, {})
         self._records: Files = {path: (present[path], file) for path, file in wanted.items() if present[path] != file}
 
     def _refuse_what_is_not_checked_out(self) -> None:
         absent = [path for path in self._files if self.is_sparse and not os.path.lexists(self._root / native(path))]
-        rows = (row for batch in batches(absent) for row in records(git(self._root, "ls-files", "-tz", "--", *batch)))
-        if outside := [row[2:] for row in rows if row.startswith("S")]:
+        if outside := [path for path, tag in self._tags(absent).items() if tag in "Ss"]:
             folders = sorted({path.rpartition("/")[0] or path for path in outside})
             hint = f"Give --branch NAME, or check them out: git sparse-checkout add -- {shlex.join(folders)}"
             raise InputError(f"this sparse checkout leaves out files that the run changes: {some(outside)}", hint=hint)
+
+    def _tags(self, paths: list[str]) -> dict[str, str]:
+        """S for skip-worktree, and a small letter for assume-unchanged."""
+        rows = (row for batch in batches(paths) for row in records(git(self._root, "ls-files", "-vz", "--", *batch)))
+        return {row[2:]: row[0] for row in rows}
 
     def _wanted_records(self) -> dict[str, bytes]:
         """A packet that is there already stays, unless this one brings the signature that it lacks."""
@@ -118,8 +128,9 @@ class Application:
     def _from_the_working_tree(self, files: Files, given: Files) -> Files:
         """The given change may be in the working tree already. Any other uncommitted work there is in the way."""
         needed, dirty, in_the_way = {}, self._uncommitted(list(files)), []
-        starts = {path: file for path, (before, _) in files.items() if (file := given.get(path, (None, before))[1])}
         tree = WorkingTree(self._root)
+        staged = tree.staged([path for path in files if os.path.lexists(self._root / native(path))])
+        starts = {path: given[path][1] if path in given else file or files[path][1] for path, file in staged.items()}
         deleted = {path for path, (_, after) in given.items() if not after and path in files and not files[path][1]}
         untracked = deleted - tree.in_index(deleted).keys()  # `git rm --cached` leaves the file to its owner
         # As git would store them, so that converted line endings and meaningless modes are no difference.
@@ -135,6 +146,11 @@ class Application:
         if in_the_way:
             message = f"these have uncommitted changes, which would be overwritten: {', '.join(in_the_way[:10])}"
             raise InputError(message, hint="Commit or stash them first. Nothing was applied.")
+        differing = [path for path in needed.keys() - given if not is_same_file(self._present[path], staged.get(path))]
+        if hidden := [path for path, tag in self._tags(differing).items() if tag in "hSs"]:
+            message = f"these have uncommitted changes, which git is told to overlook: {some(hidden)}"
+            hint = "Show them with `git update-index --no-assume-unchanged` or `--no-skip-worktree`, and stash them."
+            raise InputError(message, hint=hint)
         return {path: pair for path, pair in needed.items() if pair[0] != pair[1]}
 
     def _compare_with_head(self, scope: Scope) -> None:
@@ -173,25 +189,48 @@ class Application:
         flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=traditional")
         return {row[3:] for batch in batches(paths) for row in records(git(self._root, "status", *flags, "--", *batch))}
 
-    def _git_apply(self, patch: bytes, *flags: str) -> None:
+    def _git_apply(self, files: Files, *flags: str) -> None:
+        on_disk = dict(files)
+        for path, (before, after) in files.items():
+            if before and before.mode == SYMLINK and not os.path.islink(self._root / native(path)):
+                on_disk[path] = File(REGULAR, before.data), after  # as under core.symlinks=false
         try:
-            if patch:
+            if patch := build_patch(on_disk, self._digits):
                 exact = ("--whitespace=nowarn", "--no-ignore-whitespace")
-                git(self._root, *_WITHOUT_LFS, "apply", *exact, *flags, stdin=patch)
+                # Without core.fileMode, an older git clears the executable bit of each file that it edits.
+                git(self._root, *_WITHOUT_LFS, "-c", "core.fileMode=true", "apply", *exact, *flags, stdin=patch)
         except GitError as error:
             hint = "The clone has moved on from the run's pin. Check that commit out, or rehearse the patch again."
-            if not flags:  # it passed the check
+            if error.reason.startswith("invalid path"):
+                hint = "Git refuses to store a file of that name. Have the draft rename it."
+            elif not flags:  # it passed the check
                 hint = "Move away what is in the way, or check the permissions. Nothing was applied."
-            raise InputError(f"the change does not apply: {error.reason.removeprefix('error: ')}", hint=hint) from None
+            raise InputError(f"the change does not apply: {error.reason}", hint=hint) from None
 
     def _mend_line_endings(self) -> None:
         """`git apply` may convert what `git add` leaves alone: a file committed with CRLF, and Git LFS contents."""
         whole = {path: pair for path, pair in self._needed.items() if pair[0] == self._present[path]}
-        starts = {path: before for path, (before, _) in whole.items() if before}
+        starts = {path: before for path, (before, _) in whole.items()}
         for path, found in WorkingTree(self._root).files(whole, starts).items():
             after = whole[path][1]
             if found and after and found.data != after.data and _is_written(self._root, path, after):
                 (self._root / path).write_bytes(after.data)
+
+    def _stage_modes(self) -> None:
+        """Without core.fileMode or core.symlinks, `git add` takes a mode from the index and not from the disk."""
+        tree, rows = WorkingTree(self._root), []
+        new = {path: now.mode for path, (was, now) in self._files.items() if now and not (was and was.mode == now.mode)}
+        staged = tree.in_index(new)
+        for path, found in tree.files(new, {}).items():
+            in_submodule = any(os.path.exists(self._root / native(above) / ".git") for above in parents(path))
+            if found and found.mode != new[path] and not in_submodule:
+                if path in staged and SYMLINK not in (found.mode, new[path]):
+                    name = staged[path][1]
+                else:
+                    name = git(self._root, "hash-object", "-w", "--", native(path)).decode().strip()
+                rows.append(f"{new[path]:o} {name}\t{path}\0")
+        if rows:
+            git(self._root, "update-index", "-z", "--index-info", stdin=encoded("".join(rows)))
 
     def _cited(self) -> Iterator[tuple[str, bytes]]:
         """The steps that a workflow's ledger cites, so that a gate elsewhere can check them."""

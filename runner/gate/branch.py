@@ -9,6 +9,7 @@ from typing import Self
 from runner.common.errors import InputError
 from runner.common.files import REGULAR, SYMLINK, File, encoded, native
 from runner.common.scratch import Scratch
+from runner.common.spelling import some
 from runner.common.text import short
 from runner.gate import trailers
 from runner.gate.change import default_base
@@ -91,20 +92,30 @@ class Branch:
                 settings = ("-c", "core.splitIndex=false", "-c", "i18n.commitEncoding=UTF-8")
                 return git(self.root, *settings, *args, stdin=stdin, env=env).decode().strip()
 
+            def store(path: str, data: bytes, driver: str) -> str:
+                """As `git apply` and then `git add` would: a host has what git stores, but for Git LFS."""
+                raw = ("hash-object", "--no-filters", "-w", "--stdin")
+                if not driver:
+                    return answer(*raw, stdin=data)
+                # The file that names the filter may not be checked out.
+                (scratch / "attributes").write_bytes(encoded(f"* filter={driver}\n"))
+                named, at = ("-c", f"core.attributesFile={scratch}/attributes"), f"--path={native(path)}"
+                if driver != "lfs":
+                    data = git(self.root, *named, "cat-file", "--filters", at, answer(*raw, stdin=data), env=env)
+                return answer(*named, "hash-object", at, "-w", "--stdin", stdin=data)
+
             answer("read-tree", "--no-sparse-checkout", delivery.pin)
             rows = [f"0 {'0' * len(delivery.pin)}\t{path}\0" for path, file in files.items() if not file]
             attributes = attributes_of(GitSource(self.root, delivery.pin), delivery.files, files)
             for path, file in files.items():
                 if file:
-                    how = ["hash-object", "--no-filters"]
-                    if file.mode != SYMLINK and path in attributes and attributes[path].filter:
-                        # Such as Git LFS. The file that names it may not be checked out.
-                        (scratch / "attributes").write_bytes(encoded(f"* filter={attributes[path].filter}\n"))
-                        named = f"core.attributesFile={scratch}/attributes"
-                        how = ["-c", named, "hash-object", f"--path={native(path)}"]
-                    rows.append(f"{file.mode:o} {answer(*how, '-w', '--stdin', stdin=file.data)}\t{path}\0")
+                    driver = attributes[path].filter if file.mode != SYMLINK and path in attributes else ""
+                    rows.append(f"{file.mode:o} {store(path, file.data, driver)}\t{path}\0")
             answer("update-index", "-z", "--index-info", stdin=encoded("".join(rows)))
             tree, parent = answer("write-tree", "--missing-ok"), self.tip or delivery.pin
+            wanted = {path for path, file in files.items() if file}
+            if skipped := wanted - GitSource(self.root, tree).files(wanted).keys():  # update-index only warns
+                raise InputError(f"git refuses to store a file named {some(skipped)}", hint="Have the draft rename it.")
             flags = ("--gpg-sign",) if signs else ()
             try:
                 made = answer("commit-tree", *flags, "-p", parent, tree, stdin=message.encode(errors="replace"))
@@ -121,6 +132,10 @@ class Branch:
         if f"branch {self._ref}" in records(listed):
             hint = "Switch to another branch first, or give --branch another name."
             raise InputError(f"the branch {self.name} is checked out, so its files would no longer match it", hint=hint)
+        common = self.root / rev_parse(self.root, "--git-common-dir")
+        for named in (*common.glob("rebase-*/head-name"), *common.glob("worktrees/*/rebase-*/head-name")):
+            if os.fsdecode(named.read_bytes()).strip() == self._ref:
+                raise InputError(f"the branch {self.name} is being rebased", hint="Finish or abort that first.")
 
 
 def _note_of(directory: RunDirectory | None) -> dict[str, str]:

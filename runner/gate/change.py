@@ -95,6 +95,11 @@ class Change:
         return sorted(self._entries)
 
     @cached_property
+    def submodules(self) -> set[str]:
+        """Those that it adds, moves or removes."""
+        return {path for path, pair in self._entries.items() if is_submodule(pair)}
+
+    @cached_property
     def packets(self) -> list[str]:
         """The folders of the applied runs in which the change adds or alters a file."""
         written = (path for path, (_, after) in self._entries.items() if after and path.startswith(f"{APPLIED}/"))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from runner.common.checks import Finding
-from runner.common.files import File, sha256
+from runner.common.files import File, parents, sha256
 from runner.common.spelling import first_of
 from runner.gate.change import Change, could_read
 from runner.inputs.git import git
@@ -104,8 +104,13 @@ def is_stored_as(expected: Version | None, actual: File | None) -> bool:
 
 def _edited(change: Change, path: str, maker: str, expected: Version | None, actual: File | None) -> Finding:
     """A packet has only hashes, so lines can be told apart only if one of the last commits has the run's version."""
+    if not change.submodules.isdisjoint(parents(path)):
+        return Finding("unchecked", "origin", "it is in a submodule, whose files only the proof gate reads", path)
     if path not in change.files:
         return Finding("unchecked", "origin", f"{maker} changed it, but the change does not; is git ignoring it?", path)
+    if expected and actual and is_stored_as(expected, File(expected.mode, actual.data)):
+        modes = f"with mode {expected.mode:o}, but committed with {actual.mode:o}"
+        return Finding("unchecked", "origin", f"from {maker} {modes}", path)
     span = f"{change.merge_base}..{change.head or 'HEAD'}"
     commits = git(change.repo, "rev-list", "--max-count=10", span, "--", path).decode().split()
     made = next((file for commit in commits if is_stored_as(expected, file := change.at(commit, path))), None)

@@ -68,7 +68,8 @@ class GitError(InputError):
     def __init__(self, repo: str | Path, stderr: str, stdout: bytes = b"") -> None:
         self.stderr, self.stdout = stderr, stdout
         lines = [line for line in stderr.splitlines() if line.strip()] or ["no reason given"]
-        self.reason = next((line.partition(": ")[2] for line in lines if line.startswith("fatal: ")), lines[0])
+        said = (line.removeprefix(kind) for kind in ("fatal: ", "error: ") for line in lines if line.startswith(kind))
+        self.reason = next(said, lines[0])
         if self.reason == "Could not read from remote repository.":  # ssh or the server has just said why
             self.reason = lines[max(0, lines.index(f"fatal: {self.reason}") - 1)].removeprefix("fatal: ")
         hint = "Check the repository with `git fsck`."

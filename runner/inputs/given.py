@@ -120,16 +120,16 @@ class WorkingTree:
         fields = records(self._git("check-attr", "-z", "--stdin", "filter", stdin=stdin))
         return {path for path, driver in zip(fields[::3], fields[2::3], strict=True) if driver in drivers}
 
-    def files(self, paths: Collection[str], pinned: Mapping[str, File]) -> dict[str, File | None]:
+    def files(self, paths: Collection[str], pinned: Mapping[str, File | None]) -> dict[str, File | None]:
         """Each file as `git add` would store it; None if it is gone."""
         found = {path: self._read(path) for path in paths}
         regular = {path: file for path, file in found.items() if file and file.mode != SYMLINK}
         converted, has_modes = self._converted(regular), is_on(self._settings.get("core.filemode", "true"))
         has_links = is_on(self._settings.get("core.symlinks", "true"))
         staged = {} if has_modes and has_links else self.in_index(regular)
-        had_crlf = {path for path in converted if path in pinned and b"\r\n" in pinned[path].data}
-        edited = [path for path in had_crlf if regular[path].data != pinned[path].data]
-        left_alone = had_crlf - self._always_text(edited)
+        had_crlf = {path: old.data for path in converted if (old := pinned.get(path)) and b"\r\n" in old.data}
+        edited = [path for path, data in had_crlf.items() if regular[path].data != data]
+        left_alone = had_crlf.keys() - self._always_text(edited)
         for path, (mode, data) in regular.items():
             old, stored = pinned.get(path), converted.get(path, data)
             if not has_links and path in staged and staged[path][0] == SYMLINK:

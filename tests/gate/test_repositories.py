@@ -1,6 +1,7 @@
 """Repositories as they come, from the pin through `prove`, `draft --branch`, `apply` and the gate."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -274,3 +275,84 @@ def test_a_removed_submodule_that_is_a_partial_clone(tmp_path):
     commit(repo)
     run_printed(repo, rehearse("prove", "--base", "origin/main", cwd=repo).stderr, "git -C")
     assert "lib/src/version" in proved(repo, "--base", "origin/main")["patch"]["files"]
+
+
+@pytest.mark.parametrize("pinned", ["a\r\n", "a\n"])
+def test_a_file_that_head_has_also_changed_keeps_its_only_crlf(tmp_path, pinned):
+    repo = on_a_branch(tmp_path, {**FILES, "mixed": f"{pinned}{LINES}"})
+    run = recorded(repo, "echo new >> mixed")
+    commit(repo, {"mixed": f"b\r\n{LINES}"})
+    git(repo, "config", "core.autocrlf", "input")
+    applied(repo, run)
+    assert (repo / "mixed").read_bytes() == f"b\r\n{LINES}new\n".encode()
+
+
+def test_modes_and_links_reach_a_commit_where_git_takes_neither_from_the_disk(tmp_path):
+    write(tmp_path, {"repo/kept": "#!1\n", "repo/plain": "#!2\n"})
+    for name in ("link", "gone", "file"):
+        (tmp_path / "repo" / name).symlink_to("src/a")
+    repo = cloned(on_a_branch(tmp_path, FILES), "--config=core.symlinks=false")
+    git(repo, "config", "core.fileMode", "false")
+    git(repo, "branch", "main", "origin/main")
+    modes = "echo 1 | tee new >> kept; chmod +x new src/a; chmod -x plain"
+    delivered_both_ways(repo, recorded(repo, f"{modes}; rm link gone file; ln -s kept link; ln -s new to; touch file"))
+    assert os.access(repo / "kept", os.X_OK)
+
+    git(repo, "update-index", "--chmod=-x", "new")
+    git(repo, "commit", "--quiet", "--amend", "--no-edit")
+    assert "with mode 100755, but committed with 100644" in gated(repo, code=1)
+
+
+def test_a_conflict_is_not_put_down_to_a_warning(tmp_path):
+    repo = on_a_branch(tmp_path, FILES)
+    run = recorded(repo, "echo new | tee -a far/b >> src/a")
+    (repo / "far/b").chmod(0o755)
+    commit(repo, {"src/a": "theirs\n"})
+    assert "does not apply: patch failed: src/a" in applied(repo, run, "--force", code=2)
+
+
+def test_a_filter_is_not_applied_twice(tmp_path):
+    repo = on_a_branch(tmp_path, {**FILES, ".gitattributes": "*.txt filter=turn\n"})
+    for way in ("clean", "smudge"):
+        git(repo, "config", f"filter.turn.{way}", "tr a-z n-za-m")
+    commit(repo, {"a.txt": "abc\n"})
+    run = recorded(repo, "echo new >> a.txt")
+    applied(repo, run, "--branch", "drafted")
+    applied(repo, run)
+    assert git(repo, "show", "drafted:a.txt") == git(repo, "show", f"{commit(repo)}:a.txt") == "nop\nnew"
+
+
+def test_a_name_that_git_refuses_is_not_left_out_of_a_branch(tmp_path):
+    repo = on_a_branch(tmp_path, FILES)
+    run = recorded(repo, "echo 1 > 'a\\.git'")
+    for flags in ((), ("--branch", "drafted")):
+        assert "refuses to store a file" in applied(repo, run, *flags, code=2)
+
+
+def test_an_edit_that_git_is_told_to_overlook_is_in_the_way(tmp_path):
+    repo = on_a_branch(tmp_path, FILES)
+    run = recorded(repo, "echo new | tee -a far/b >> src/a")
+    git(repo, "update-index", "--assume-unchanged", "src/a")
+    git(repo, "update-index", "--skip-worktree", "far/b")
+    write(repo, {"src/a": "mine\n", "far/b": "mine\n"})
+    assert "git is told to overlook: far/b, src/a" in applied(repo, run, code=2)
+
+
+def test_a_branch_is_not_moved_under_a_rebase(tmp_path):
+    repo = on_a_branch(tmp_path, FILES)
+    draft(repo, "-c", "echo new >> src/a", "--branch", "drafted")
+    git(repo, "worktree", "add", "--quiet", tmp_path / "linked", "drafted")
+    git(tmp_path / "linked", "-c", "sequence.editor=echo break >>", "rebase", "--interactive", "main")
+    assert "is being rebased" in draft(repo, "--continue", "-c", "true", code=2)
+
+
+def test_the_packet_of_a_submodules_move_leaves_the_index_alone_and_is_not_called_ignored(tmp_path):
+    repo = with_a_library(tmp_path, {})
+    commit(tmp_path / "library", {"script": "#!1\n"})
+    bump(repo)
+    git(repo, "config", "core.fileMode", "false")
+    proved(repo)
+    applied(repo, "last")
+    assert git(repo, "status", "--short") == "?? .rehearse/"
+    commit(repo)
+    assert "lib/script: it is in a submodule" in gated(repo, code=1)
