@@ -16,7 +16,7 @@ from runner.inputs.attributes import checked_out, checked_out_under
 from runner.inputs.git import UNCONFIGURED, GitError, git, records, rev_parse
 from runner.inputs.given import WorkingTree
 from runner.inputs.scope import Scope
-from runner.inputs.source import ATTRIBUTES, SUBMODULE, GitSource, attribute_files, read_file, read_files
+from runner.inputs.source import ATTRIBUTES, SUBMODULE, GitSource, attribute_files, lfs_name, read_file, read_files
 from runner.inputs.source import Entry as Listed
 from runner.inputs.trees import scratch_repository
 
@@ -124,7 +124,7 @@ def _merged_tree(change: Change, head: str, paths: Sequence[str], scratch: Path)
 
 def _from_lfs(repo: Path, file: File | None, entry: Entry | None) -> File | None:
     """A host gets the contents, where the clone has them."""
-    if not (file and entry and file.data.startswith(b"version https://git-lfs")):
+    if not (file and entry and lfs_name(file)):
         return file
     source = GitSource(repo, "HEAD")
     stored = source.expand({"": Listed(*entry, len(file.data), str(repo))}).get("")

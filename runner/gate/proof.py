@@ -19,7 +19,7 @@ from runner.inputs.patches import build_patch
 from runner.inputs.request import Request
 from runner.inputs.review_files import APPLIED, CITED, SETTINGS
 from runner.inputs.selection import held_secrets, why_kept_out
-from runner.inputs.source import GitSource, lfs_name
+from runner.inputs.source import GitSource, lfs_name, needs_lfs_extension
 from runner.records import events
 from runner.records.grade import file_of_test, shortfall
 from runner.records.receipt import Lost, Receipt
@@ -66,6 +66,9 @@ class Merge(Driver):
                 del files[path]
             if before and path in secrets.keys() - old_secrets.keys() and not why_kept_out(path, scope, hides):
                 files[path] = before, None  # or the tests would pass on the version that the change replaces
+        if converted := [path for path, pair in files.items() if any(map(needs_lfs_extension, pair))]:
+            message = f"it changes files that only a Git LFS extension can restore: {some(converted)}"
+            raise InputError(message, hint="rehearse runs none. Keep them out with the ledger's `forbid`.")
         if pointers := [path for path, pair in files.items() if any(map(lfs_name, pair))]:
             # A test that reads one would fail before and after, and so look as if it were already failing.
             fetch = f"git lfs fetch origin {change.base} {change.head or 'HEAD'}"

@@ -81,7 +81,8 @@ def select(source: GitSource, listed: Mapping[str, Entry], ledger: Ledger, given
         reasons = some([f"{path} ({reason})" for path, reason in left_out.items()])
         notices.append(f"{given.name} changes files that do not enter, so these changes are left out: {reasons}")
     if pointers := [path for path, entry in expanded.items() if entry is None]:
-        notices.append(f"only Git LFS pointers enter for {some(pointers)}. Run `git lfs fetch` in a clone.")
+        remedy = "Run `git lfs fetch` in a clone. A file that needs a Git LFS extension stays a pointer."
+        notices.append(f"only Git LFS pointers enter for {some(pointers)}. {remedy}")
     reported = (KeptOut(*item) for item in kept_out.items())
     return Base(source, files, listed=scope.prefixes(), absent=absent, kept_out=reported, notices=notices)
 

@@ -10,7 +10,8 @@ not run, replace refs do not apply, and `GIT_DIR` is ignored. It needs git 2.34 
   clone has only one side of it, or if the change removes one that the clone lacks.
 - A Git LFS file enters with its contents if the clone has them, and otherwise as the pointer, with a notice. A draft's
   change is to the contents, whose line endings are never converted. `prove` and the gate refuse a change to one unless
-  the clone has both versions. `--uncommitted` leaves a file that has a git filter as pinned.
+  the clone has both versions. Git LFS extensions never run, so a file that one converted stays a pointer.
+  `--uncommitted` leaves a file that has a git filter as pinned.
 - A shallow or partial clone is never filled in. Where it lacks something, the error has the command that fetches it.
 - In a sparse checkout, files enter whether or not they are checked out. `apply` needs those that it changes, unless it
   has `--branch`.
@@ -53,8 +54,11 @@ DIRECTORY, SUBMODULE = 0o040000, 0o160000
 
 ATTRIBUTES = ".gitattributes"
 
-_LFS_POINTER = re.compile(rb"version https://git-lfs\S+/v1\r?\noid sha256:([0-9a-f]{64})\r?\nsize (\d+)\s*")
-_LFS_POINTER_SIZES = range(125, 150)  # only blobs of this length need a look
+# Each extension has a line, with the hash of what it was given.
+_LFS_POINTER = re.compile(
+    rb"version https://(?:git-lfs|hawser)\S+/v1\r?\n(?:ext-\S+ sha256:(?P<original>[0-9a-f]{64})\r?\n(?:ext-.*\n)*)?"
+    rb"oid sha256:(?P<stored>[0-9a-f]{64})\r?\nsize (?P<size>\d+)\s*"
+)
 _LFS = "lfs:"
 
 
@@ -80,7 +84,11 @@ def attribute_files(paths: Iterable[str]) -> set[str]:
 def lfs_name(file: File | None) -> str | None:
     """The SHA-256 of the contents that a Git LFS pointer stands for."""
     pointer = file and file.mode != SYMLINK and _LFS_POINTER.fullmatch(file.data)
-    return pointer[1].decode() if pointer else None
+    return (pointer["original"] or pointer["stored"]).decode() if pointer else None
+
+
+def needs_lfs_extension(file: File | None) -> bool:
+    return bool(file and lfs_name(file) and b"\next-" in file.data)
 
 
 def is_same_file(one: File | None, other: File | None) -> bool:
@@ -158,7 +166,11 @@ class GitSource:
 
     def expand(self, entries: Mapping[str, Entry]) -> dict[str, Entry | None]:
         """Those of `entries` that only point at their contents, each with the contents' entry, if it is at hand."""
-        small = {path: entry for path, entry in entries.items() if entry.size in _LFS_POINTER_SIZES}
+        known = {**self._files, **entries}.items()
+        rules = [entry for path, entry in known if entry and path.endswith(ATTRIBUTES) and entry.size > 0]
+        uses_lfs = b"filter=lfs" in b"".join(chunk for chunks in self.read(rules) for chunk in chunks)
+        sizes = range(125, 1024 if uses_lfs else 150)  # a pointer is longer only with extensions
+        small = {path: entry for path, entry in entries.items() if entry.size in sizes}
         stores: dict[str, Path] = {}
         found: dict[str, Entry | None] = {}
         for (path, entry), chunks in zip(small.items(), self.read(list(small.values())), strict=True):
@@ -167,9 +179,9 @@ class GitSource:
                     common = rev_parse(entry.store, "--git-common-dir", env=NO_CHECKOUT)
                     storage = settings_of(entry.store, NO_CHECKOUT).get("lfs.storage") or "lfs"
                     stores[entry.store] = Path(entry.store, common, storage, "objects")
-                name, size = pointer[1].decode(), int(pointer[2])
+                name, size = pointer["stored"].decode(), int(pointer["size"])
                 stored = stores[entry.store] / name[:2] / name[2:4] / name
-                present = os.path.isfile(stored) and stored.stat().st_size == size
+                present = not pointer["original"] and os.path.isfile(stored) and stored.stat().st_size == size
                 found[path] = Entry(entry.mode, _LFS + name, size, str(stored)) if present else None
         return found
 

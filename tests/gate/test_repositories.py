@@ -311,6 +311,20 @@ def test_a_conflict_is_not_put_down_to_a_warning(tmp_path):
     assert "does not apply: patch failed: src/a" in applied(repo, run, "--force", code=2)
 
 
+def test_lfs_files_that_an_extension_has_converted(tmp_path):
+    if not shutil.which("git-lfs"):
+        unavailable("git-lfs is not installed")
+    git(tmp_path, "init", "--quiet", "--initial-branch=main", "repo")
+    git(tmp_path / "repo", "lfs", "install", "--local")
+    for key, value in {"clean": "base64", "smudge": "base64 -d", "priority": "0"}.items():
+        git(tmp_path / "repo", "config", f"lfs.extension.coded.{key}", value)
+    repo = on_a_branch(tmp_path, {**FILES, ".gitattributes": "*.bin filter=lfs -text\n", "a.bin": "one"})
+    assert "only Git LFS pointers enter for a.bin" in rehearse("plan", cwd=repo).stderr
+    delivered_both_ways(repo, recorded(repo, "echo new > b.bin"))
+    assert "ext-0-coded" in git(repo, "show", "HEAD:b.bin")
+    assert "only a Git LFS extension can restore: b.bin" in rehearse("prove", cwd=repo).stderr
+
+
 def test_a_filter_is_not_applied_twice(tmp_path):
     repo = on_a_branch(tmp_path, {**FILES, ".gitattributes": "*.txt filter=turn\n"})
     for way in ("clean", "smudge"):
