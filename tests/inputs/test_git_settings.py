@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import re
 import subprocess
 import tarfile
 
@@ -13,6 +14,7 @@ from runner.common.files import REGULAR, SYMLINK, File
 from runner.ecosystems.tree import Tree
 from runner.inputs.attributes import as_stored, checked_out
 from runner.inputs.bundle import Request, open_bundle
+from runner.inputs.documents import at_root
 from runner.inputs.patches import apply_patch, build_patch
 from runner.inputs.repository import open_repository
 from runner.inputs.source import GitSource
@@ -30,6 +32,11 @@ def settings(tmp_path, monkeypatch):
         monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
 
     return settings
+
+
+def since(*version):
+    found = tuple(map(int, re.findall(r"\d+", git("/", "version"))))
+    return pytest.mark.skipif(found < version, reason="this git lacks the setting")
 
 
 def entering(repo, **more):
@@ -52,6 +59,7 @@ def test_a_url_a_bare_repository_and_a_tarball_under_git_3s_defaults(tmp_path, s
     assert list(map(entering, places)) == before
 
 
+@since(2, 36)
 def test_settings_that_depend_on_the_remote_hold_for_a_url(tmp_path, settings):
     repo = make_repo(tmp_path / "repo", {"a": ""})
     write(tmp_path, {"work": f'[url "{repo}"]\ninsteadOf = file:///nowhere/repo\n'})
@@ -72,6 +80,7 @@ def test_a_submodule_that_moved_is_found_where_its_setting_says(tmp_path):
     assert entering(repo, sha=pin)[0]["deps/lib/b"] == b"1\n"
 
 
+@since(2, 36)
 def test_a_submodule_that_git_distrusts_is_refused_for_that(tmp_path, settings, monkeypatch):
     repo = make_repo(tmp_path / "repo", {"a": ""})
     make_repo(repo / "inner", {"b": ""})
@@ -157,6 +166,15 @@ def test_rules_outside_a_sparse_checkout_are_not_passed_over(tmp_path):
         entering(repo)
     git(repo, *caught.value.hint.partition("git ")[2].split())
     assert sorted(entering(repo)[0]) == ["a", "ledger.yaml"]
+
+
+def test_rules_in_a_folder_outside_a_cone_can_be_checked_out_as_the_hint_says(tmp_path):
+    repo = make_repo(tmp_path / "repo", {".rehearse/gate.yaml": "", "a": ""})
+    git(repo, "sparse-checkout", "init", "--cone")
+    with pytest.raises(InputError, match="sparse checkout leaves it out") as caught:
+        at_root(repo, ".rehearse/gate.yaml")
+    git(repo, *caught.value.hint.partition("git ")[2].split())
+    assert at_root(repo, ".rehearse/gate.yaml")
 
 
 def test_many_files_with_crlf_start_no_more_processes_than_one(tmp_path, monkeypatch):
