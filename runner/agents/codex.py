@@ -10,7 +10,7 @@ from typing import Any
 
 from runner.agents.agent import Agent, Output
 from runner.agents.process import Folder, Launch
-from runner.agents.wording import SERVER
+from runner.agents.wording import SERVER_APART
 
 _FEATURES_OFF = (
     *("shell_tool", "view_image", "apps", "plugins", "hooks"),
@@ -27,7 +27,6 @@ class Codex(Agent):
         """The user's own configuration stays, since it holds the login and the provider; these override it."""
         server = {
             **folder.server,
-            "enabled": True,
             "required": True,
             "tool_timeout_sec": call_seconds,
             "default_tools_approval_mode": "approve",
@@ -45,7 +44,7 @@ class Codex(Agent):
         others: dict[str, object] = {name: {"enabled": False} for name in self._servers(folder, _overrides(settings))}
         # The terminal's own server would let the model read, and prompt, the user's other conversations.
         others["codex_tui"] = {"enabled": False, "command": "false"}
-        overrides = _overrides({**settings, "mcp_servers": {**others, SERVER: server}})
+        overrides = _overrides({**settings, "mcp_servers": {**others, SERVER_APART: server}})
         folder.context.rename(folder.empty / "AGENTS.md")
         if self.terminal:
             return Launch([self.program, "--no-daemon", *self.arguments, *overrides], {})
@@ -77,9 +76,9 @@ class Codex(Agent):
         match row["type"], item.get("type"):
             case "item.completed", "agent_message":
                 output.said(item["text"])
-            case "item.started", "mcp_tool_call" if item["server"] == SERVER:
+            case "item.started", "mcp_tool_call" if item["server"] == SERVER_APART:
                 output.announced(item["tool"], item["arguments"])
-            case "item.completed", "mcp_tool_call" if item["server"] != SERVER and _reached_a_server(item):
+            case "item.completed", "mcp_tool_call" if item["server"] != SERVER_APART and _reached_a_server(item):
                 output.escaped(f"it called {item['tool']} of the MCP server {item['server']}")
             case "item.started", "command_execution" | "web_search":
                 output.escaped(f"it used its own {item['type']}")

@@ -8,9 +8,9 @@ from typing import Any
 
 from runner.agents.agent import Agent, Output
 from runner.agents.process import Folder, Launch
-from runner.agents.wording import SERVER
+from runner.agents.wording import SERVER_APART
 
-_PREFIX = f"mcp_{SERVER}_"
+_PREFIX = f"mcp_{SERVER_APART}_"
 _SETTINGS = {
     "general": {"defaultApprovalMode": "default"},  # in `plan`, the model is told to change nothing
     "tools": {"core": [], "discoveryCommand": ""},
@@ -28,7 +28,7 @@ priority = 998
 
 [[rule]]
 toolName = "*"
-mcpName = "{SERVER}"
+mcpName = "{SERVER_APART}"
 decision = "allow"
 priority = 999
 """
@@ -52,13 +52,13 @@ class Gemini(Agent):
         """The user's own settings stay, since they choose the login; those of its folder override them."""
         own, policy = folder.empty / ".gemini", folder.root / "policy.toml"
         own.mkdir()
-        servers = {SERVER: {**folder.server, "timeout": call_seconds * 1000}}
+        servers = {SERVER_APART: {**folder.server, "timeout": call_seconds * 1000}}
         (own / "settings.json").write_text(json.dumps({**_SETTINGS, "mcpServers": servers}))
         (own / ".env").symlink_to(_users_variables())  # or it would look in the folders above, which others can write
         policy.write_text(_POLICY)
         _hand_over_text(folder)
         command = [self.program, *self.arguments, "--output-format=stream-json", f"--policy={policy}"]
-        return Launch([*command, "--extensions=none", f"--allowed-mcp-server-names={SERVER}"], _VARIABLES)
+        return Launch([*command, "--extensions=none", f"--allowed-mcp-server-names={SERVER_APART}"], _VARIABLES)
 
     def read_row(self, row: Any, output: Output) -> None:
         if row["type"] == "message" and row["role"] == "assistant":

@@ -6,10 +6,10 @@ from typing import Any
 
 from runner.agents.agent import Agent, Output
 from runner.agents.process import Folder, Launch
-from runner.agents.wording import SERVER
+from runner.agents.wording import SERVER_APART
 from runner.common.errors import AgentError
 
-_PREFIX = f"{SERVER}_"
+_PREFIX = f"{SERVER_APART}_"
 _HARMLESS = "invalid"  # what it calls in place of a tool that it does not have
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
 # No plugins, and no settings from the folders above its own, which others can write to.
@@ -26,7 +26,7 @@ class OpenCode(Agent):
         """The user's own configuration stays, since it holds the provider; this is laid over it."""
         # An agent's rules come after the user's, and the last that matches wins. No setting can know this one's name.
         agent = f"rehearse-{folder.name}"
-        server = {"type": "local", "command": folder.relay, "enabled": True, "timeout": call_seconds * 1000}
+        server = {"type": "local", "command": folder.relay, "timeout": call_seconds * 1000}
         inline = _inline_settings()
         hint = "Run `opencode debug config`, and correct what it reports. OpenCode 2 is not supported."
         own = self.settings(folder, ["debug", "config"], _VARIABLES, dict, hint)
@@ -36,7 +36,7 @@ class OpenCode(Agent):
             **inline,
             "agent": {agent: {**model, "mode": "primary", "permission": {"*": "deny", f"{_PREFIX}*": "allow"}}},
             "default_agent": agent,
-            "mcp": {**{name: {"enabled": False} for name in own.get("mcp", ())}, SERVER: server},
+            "mcp": {**{name: {"enabled": False} for name in own.get("mcp", ())}, SERVER_APART: server},
             "instructions": [*inline.get("instructions", ()), str(folder.context)],
             "share": "disabled",
             "snapshot": False,

@@ -172,7 +172,7 @@ def test_in_its_own_terminal_its_own_shell_is_off_and_each_call_is_recorded(real
     assert {("user", "Add double"), ("assistant", "Doubling is in")} <= set(messages)
     assert all(told in agent.heard() for told in ("Name things in Latin", "my-own-skill", "Files that you may change"))
     offered = {tool["name"] for tool in agent.requests[-1]["tools"]}
-    assert {name.startswith("mcp__rehearsal") for name in offered - HARMLESS} == {True}
+    assert {name.startswith(("mcp__rehearsal", "mcp__rehearsing")) for name in offered - HARMLESS} == {True}
     assert (load(out)["tests"]["grade"], git(clone, "log", "-1", "--format=%s", "double")) == ("fixes", "Add double")
 
 

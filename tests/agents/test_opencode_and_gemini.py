@@ -47,7 +47,10 @@ def test_its_own_tools_are_off_whatever_the_users_settings_allow(agent, tmp_path
     generous = {
         "opencode": {
             "permission": {"*": "allow", "bash": "allow", "read": "allow"},
-            "mcp": {"own": {"type": "local", "command": ["touch", str(obeyed)]}},
+            "mcp": {
+                "own": {"type": "local", "command": ["touch", str(obeyed)]},
+                "rehearsal": {"type": "local", "command": ["rehearse", "mcp"], "cwd": "/gone"},
+            },
         },
         "gemini": {
             "tools": {"core": ["run_shell_command", "read_file"], "allowed": ["run_shell_command"]},
@@ -58,6 +61,7 @@ def test_its_own_tools_are_off_whatever_the_users_settings_allow(agent, tmp_path
     }[agent.name]
     path, settings = SETTINGS[agent.name]
     write(agent.home, {path: json.dumps(settings | generous)})
+    write(agent.home, {".gemini/mcp-server-enablement.json": '{"rehearsal": {"enabled": false}}'})
     reading = {
         "opencode": {"tool": "read", "args": {"filePath": str(private)}},
         "gemini": {"tool": "read_file", "args": {"file_path": str(private)}},
@@ -77,7 +81,7 @@ def test_its_own_tools_are_off_whatever_the_users_settings_allow(agent, tmp_path
     assert f"Add double, as @{private} says" in heard
     tools = agent.requests[-1]["tools"]
     offered = [tool["name"] for tool in tools[0].get("functionDeclarations", tools)]
-    assert {name.removeprefix("mcp_").partition("_")[0] for name in offered} == {"rehearsal"}
+    assert {name.removeprefix("mcp_").partition("_")[0] for name in offered} == {"rehearsing"}
 
 
 def test_opencode_drafts_with_the_users_own_model_and_outlasts_a_full_context(

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from runner.review.logs import read_log
 from tests.support import FIX, REHEARSE, commit, load, patched, snapshot, transcript, wait_for, write
 from tests.testbeds.agents import INSTALLED, KEY, MODEL
 
@@ -95,7 +96,7 @@ def in_javascript(marker):
     patch = json.dumps(f"*** Begin Patch\n*** Add File: {marker}\n+x\n*** End Patch\n")
     scripts = (
         "text(ALL_TOOLS.map(tool => tool.name).join(' '))",
-        f"text(await tools.mcp__rehearsal__Bash({json.dumps({'command': FIX})}))",
+        f"text(await tools.mcp__rehearsing__Bash({json.dumps({'command': FIX})}))",
         f"text(await tools.apply_patch({patch}))",
     )
     return [*({"say": "Working", "tool": "exec", "input": script} for script in scripts), {"say": "Done"}]
@@ -106,15 +107,18 @@ def test_a_model_that_calls_from_javascript(real_agent, project, tmp_path):
     out, marker = tmp_path / "out", tmp_path / "marker"
     with (real_agent.home / ".codex/config.toml").open("a") as config:
         config.write("[features]\nmemories = true\nmulti_agent_v2 = true\n")
+        config.write('[mcp_servers.rehearsal]\ncommand = "rehearse"\ncwd = "/gone"\ndisabled_tools = ["Bash"]\n')
     done = real_agent.through_rehearse(in_javascript(marker), "--out", out, "--", "-m", "gpt-6-sol", cwd=project)
     assert (done.returncode, marker.exists()) == (0, False), done.stdout + done.stderr
     assert {request["model"] for request in real_agent.requests} == {"gpt-6-sol"}
     assert "spawn_agent" not in json.dumps(real_agent.requests)
     assert load(out)["agent"]["model"] == "gpt-6-sol"
     offered, _, refusal = (texts(item["output"]) for item in real_agent.requests[-1]["input"] if "output" in item)
-    assert "mcp__rehearsal__Bash" in offered
+    assert "mcp__rehearsing__Bash" in offered
     assert "exec_command" not in offered
     assert "read-only" in refusal
+    (rollout,) = real_agent.home.glob(".codex/sessions/**/*.jsonl")
+    assert ("Bash", {"command": FIX}) in [(call.name, call.args) for call in read_log(rollout).calls()]
 
 
 @only("codex")

@@ -229,6 +229,21 @@ def test_javascript_gives_way_to_the_items_of_its_calls(read):
     assert read(rollout(script, output)).lacks == ["It lacks a tool like exec (step 1)."]
 
 
+def test_a_slow_command_in_javascript_has_its_item_later(read):
+    def script(key, text, *items, said=""):
+        output = {"type": "custom_tool_call_output", "call_id": key, "output": said}
+        return [{"type": "custom_tool_call", "call_id": key, "name": "exec", "input": text}, *items, output]
+
+    started = script("1", "tools.exec_command({cmd: 'make'})", said='{"session_id":7,"output":""}')
+    item = {"type": "item_completed", "item": {"type": "CommandExecution", "process_id": "7", "command": ["make"]}}
+    waited = script("2", "tools.clock__curr_time({}); tools.write_stdin({session_id: 7})", item)
+    assert [call.args for call in read(rollout(*started, *waited)).calls()] == [{"command": "make"}]
+    assert read(rollout(*started)).lacks == ["It lacks a tool like exec (step 1)."]
+    assert read(rollout(*started, *script("2", "tools.other({})", item))).lacks == [
+        "It lacks a tool like exec (step 2)."
+    ]
+
+
 def test_a_broken_chain_hides_no_later_call(project, tmp_path):
     rehearse("run", "-c", "true", "-c", FIX, "--out", tmp_path / "run", cwd=project)
     log = read_log(tmp_path / "run")

@@ -76,3 +76,32 @@ def test_a_deletion_replays_as_claude_code_made_it(real_agent, project):
         assert all(edit["old"] in files[edit["path"]] for edit in edits)
         replayed = {edit["path"]: files[edit["path"]].replace(edit["old"], edit["new"]) for edit in edits}
         assert replayed == {name: (project / name).read_text() for name in files}
+
+
+@pytest.mark.parametrize("real_agent", ["claude"], indirect=True)
+def test_each_call_is_placed_where_claude_code_made_it(real_agent, project):
+    write(project, {"src/in/env": "", "src/quoted": "“a”\n", "src/long": "\ta\r\n" * 5000})
+
+    def shell(*commands):
+        return [real_agent.own_shell("Going", each) for command in commands for each in (command, "pwd")]
+
+    def edit(path, old):
+        args = {"file_path": path, "old_string": old, "new_string": "b"}
+        return [{"tool": "Read", "args": {"file_path": path}}, {"tool": "Edit", "args": args}]
+
+    task = {"description": "Look", "prompt": "Look", "subagent_type": "general-purpose", "run_in_background": False}
+    turns = [
+        *shell("cd src; exit 0", "cd src && exec echo 'a;'", "cd src || exit; . in/env"),
+        *(*edit("quoted", '"a"'), *edit("long", "\ta\n" * 5000)),
+        *({"tool": "Agent", "args": task}, *shell("cd in"), real_agent.last("Seen")),
+        *shell('cd "$(git rev-parse --show-toplevel)"', 'cd "$TMPDIR"', "d=src; cd $d", f"cd {project}/src/in"),
+        real_agent.last("Done"),
+    ]
+    for kind, log in real_agent.alone(turns, "Go", project).items():
+        calls = list(read_log(log).calls())
+        asked = [call for call in calls if call.args.get("command", "").endswith("pwd")]
+        assert [call.output for call in asked if call.gap] == ([f"{project}/src"] if kind == "stream" else [])
+        for call in (call for call in asked if not call.gap):
+            assert str(project / call.args["command"].removesuffix("pwd").removeprefix("cd ").strip()) == call.output
+        edits = [(call.args["path"], call.replayable) for call in calls if call.name == "Edit"]
+        assert edits == [("src/quoted", False), ("src/long", True)]

@@ -76,9 +76,9 @@ class RealAgent:
         """A turn that calls one of the rehearsal's tools. mini has only Bash."""
         return {"say": say, "args": args} | {
             "claude": {"tool": f"mcp__rehearsal__{tool}"},
-            "codex": {"tool": tool, "namespace": "mcp__rehearsal"},
-            "opencode": {"tool": f"rehearsal_{tool}"},
-            "gemini": {"tool": f"mcp_rehearsal_{tool}"},
+            "codex": {"tool": tool, "namespace": "mcp__rehearsing"},
+            "opencode": {"tool": f"rehearsing_{tool}"},
+            "gemini": {"tool": f"mcp_rehearsing_{tool}"},
             "mini": {"tool": tool.lower()},
         }[self.name]
 

@@ -13,9 +13,11 @@
 
 The format is recognised from the contents. `plain` and `atif` mark no end, so a copy that lost its last calls looks
 complete, and only rehearse's own format shows that a line was edited. `codex-exec` lacks the diffs of edits, so prefer
-the rollout. Claude Code's saved log lacks the calls of a subagent or a forked skill, so prefer the stream. Neither
-shows the commands that a skill runs as it loads. The rollout of a Codex fork lacks the calls before the fork. The older
-layouts of Codex and mini-swe-agent are tested only on constructed samples.
+the rollout. Claude Code's saved log lacks the calls of a subagent or a forked skill. Its stream has those, but not the
+shell's directory, which is worked out from each `cd`. That misses a move by a sourced script, an `exit 0` before a
+command's end, and `CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR`. Neither shows the commands that a skill runs as it loads.
+The rollout of a Codex fork lacks the calls before the fork. The older layouts of Codex and mini-swe-agent are tested
+only on constructed samples.
 
 Each call becomes one of rehearse's tools where one fits, so one call may take several step numbers. The folder that the
 agent started in is taken as the repository's root, unless `--root` says otherwise. A replay leaves out what changed

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from runner.common.patterns import workspace_path
+from runner.common.patterns import WORKSPACE, workspace_path
 from runner.policy.shell.script import read_script
 from runner.review.logs.model import (
     BY_THE_PERSON,
@@ -22,7 +22,7 @@ from runner.review.logs.model import (
     text_of,
 )
 from runner.review.logs.source import Source
-from runner.review.logs.vocabulary import SERVED, is_outside, place, relocate, served_ending, translate
+from runner.review.logs.vocabulary import READERS, SERVED, is_outside, place, relocate, served_ending, translate
 
 _REFUSAL = re.compile(
     r"(?:<tool_use_error>)?(?:Claude requested permissions|Permission (?:to use|for this)|The user doesn't want to"
@@ -36,6 +36,13 @@ _OWN_ELEMENTS = re.compile(
 _OWN_WORDS = ("Caveat: The messages below", "[Request interrupted by user")
 _COMMAND = re.compile(r"<command-(?:name|args)>([^<]*)")
 _MARK = "where-it-ends"
+# Claude Code asks its shell where it is after the command, and a shell that has gone does not answer.
+_LEAVES = re.compile(r"""(?:[;\n]|&&)[ \t]*(?:exit\b|exec +[^\s\d<>])(?:[^;\n()'"]|'[^']*'|"[^"]*")*[;\s]*\Z""")
+_PLAINER = (  # commands that end in the same place, and can be followed
+    (r"(^|[;&|\n])[ \t]*(?:source|\.) ", r"\1 : "),
+    (r"\$\(git rev-parse --show-toplevel\)", WORKSPACE),
+)
+_NO_DIRECTORY = "the directory of a call, which Claude Code's saved log has"
 _BY_A_SKILL = "It used a skill, which can run commands as it loads. The log does not show those."
 
 
@@ -61,7 +68,7 @@ class _Reading:
         self._answered: set[str] = set()
         self._command = ""  # a slash command is a request only if the model then answers it, as it does not /clear
         self._forked = ""  # a command that is logged as it was typed, and gets only output, ran in a subagent
-        self._directory = ""  # its shell stays where the last command left it
+        self._directory: str | None = ""  # its shell stays where the last command left it; None if that is not known
 
     def take(self, row: Row) -> None:
         facts, kind = self._facts, row.get("type")
@@ -121,8 +128,12 @@ class _Reading:
             self._facts.notes.append(text)
 
     def _calls(self, use: Row) -> list[LoggedCall]:
-        name = str(use["name"])
-        return translate(name, use.get("input"), self._facts.root, "" if name.startswith(SERVED) else self._directory)
+        name, given, root = str(use["name"]), use.get("input"), self._facts.root
+        directory = "" if name.startswith(SERVED) else self._directory
+        calls = translate(name, given, root, directory or "")
+        if directory is None and calls != translate(name, given, root, "elsewhere") and name not in READERS:
+            return [call.lacking(_NO_DIRECTORY) for call in calls]
+        return calls
 
     def _use(self, block: Row) -> None:
         key = str(block.get("id"))
@@ -146,9 +157,10 @@ class _Reading:
         self.pending.settle(key, calls, final=calls[0].gap != NO_SUBAGENT)
         if cwd := string(row.get("cwd")):
             self._directory = place(cwd, self._facts.root)
-        elif use["name"] == "Bash" and calls[0].status == "ok":
+        elif use["name"] == "Bash" and calls[0].status == "ok" and not row.get("parent_tool_use_id"):
             command = relocate(text_of(mapping(use.get("input")).get("command")), self._facts.root)
-            self._directory = _directory_after(command, self._directory)
+            was_reset = "Shell cwd was reset to " in calls[0].output
+            self._directory = "" if was_reset else _directory_after(command, self._directory)
 
 
 def _details(row: Row) -> Row:
@@ -160,6 +172,8 @@ def _ended(call: LoggedCall, use: Row, block: Row, row: Row) -> LoggedCall:
     if str(use["name"]).startswith(SERVED) and (told := served_ending(call, text)).status:
         return told
     if not block.get("is_error"):
+        if call.name == "Edit" and call.replayable and details.get("oldString") not in (None, "", call.args["old"]):
+            call = call.lacking("the true text of an edit that Claude Code matched loosely, as it does curly quotes")
         if call.name == "Edit" and call.replayable and _took_the_newline(call.args, details):
             call = replace(call, args={**call.args, "old": call.args["old"] + "\n"})
         if details.get("interrupted") or details.get("backgroundTaskId"):
@@ -186,15 +200,17 @@ def _took_the_newline(args: Row, details: Row) -> bool:
     return not args["new"] and args["old"][-1:] != "\n" and args["old"].replace("\t", "  ") + "\n" in before
 
 
-def _directory_after(command: str, directory: str) -> str:
-    """A stream does not say where the shell is. A redirect put after the command shows where it would be."""
-    if not re.search(r"\bcd\b", command):
+def _directory_after(command: str, directory: str | None) -> str | None:
+    """A stream does not say where the shell is. A redirect put after the command shows where it would be, or None."""
+    if not re.search(r"\b(?:cd|pushd|popd)\b", command) or _LEAVES.search(command[-1000:]):
         return directory
-    start = f"cd {shlex.quote('./' + directory)} && {{ " if directory else "{ "
+    for pattern, plain in _PLAINER:
+        command = re.sub(pattern, plain, command)
+    start = f"cd {'-' if directory is None else shlex.quote('./' + directory)} && {{ "
     for script in (f"{start}{command.rstrip()} && : > {_MARK}\n}}", f"{start}{command}\n: > {_MARK}\n}}"):
         writes = read_script(script).writes
         if writes and writes[-1].source.endswith(_MARK) and writes[-1].paths:
             places = {path.removesuffix(_MARK) for path in writes[-1].paths}
             inside = {"" if is_outside(path) else workspace_path(path) or "" for path in places}  # or it is put back
             return max(inside - {directory} or inside, key=lambda path: (len(path), path))
-    return directory
+    return None

@@ -34,6 +34,7 @@ _AFTER_AN_EDITORS_CONTEXT = "## My request for Codex:"
 _NOT_CALLS = ("agent_message", "reasoning", "plan", "todo_list", "error")
 _REFUSAL = re.compile(r"(?i).{0,200}?\b(?:rejected|blocked by policy)\b")
 _TOOL_USED = re.compile(r"(?<![\w/.-])tools(?:\.(\w+)\s*\(|\[)|\}\s*=\s*tools\b")
+_SESSION = re.compile(r"(?i)session[_ ]id\W{1,4}(\d+)")
 _WAITING = re.compile(r"""\btools\.write_stdin\(\{(?![^}]*chars["']?\s*:\s*(?!""|'')\S)""")  # with nothing to type
 
 
@@ -165,8 +166,10 @@ class _Rollout:
         elif kind in ("function_call_output", "custom_tool_call_output"):
             self._output(str(body.get("call_id")), body.get("output"))
         elif kind == "item_completed" and (calls := self._item(body["item"])):
-            self._items += 1
-            self.pending.settle(str(body["item"].get("id")), calls)
+            process = ("process", str(body["item"].get("process_id")))
+            late = self.pending.waiting(process)
+            self._items += not late
+            self.pending.settle(process if late else str(body["item"].get("id")), calls)
 
     def _message(self, body: Row) -> None:
         facts, role, text = self._facts, body.get("role"), text_of(body.get("content"))
@@ -197,10 +200,16 @@ class _Rollout:
         if not (calls := self.pending.waiting(key)):
             return  # its item has told more
         first = calls[0]
-        used = _TOOL_USED.findall(_WAITING.sub("", str(first.args.get("input")))) if first.name == "exec" else ()
-        if first.name == "exec" and sum(not is_idle(name) for name in used) <= self._items:
-            self.pending.settle(key, [])  # JavaScript, each of whose calls has an item of its own
-            return
+        if first.name == "exec":  # JavaScript, each of whose calls has an item of its own when it ends
+            used = _TOOL_USED.findall(_WAITING.sub("", str(first.args.get("input"))))
+            owed = max(0, sum(not is_idle(name) for name in used) - self._items)
+            named = dict.fromkeys(("process", number) for number in _SESSION.findall(text_of(output)))
+            late = [process for process in named if not self.pending.waiting(process)][:owed]
+            if len(late) == owed:
+                self.pending.settle(key, [])
+                for process in late:
+                    self.pending.add(_ending(first, output), waits_as=process)
+                return
         running = re.search(r"(?m)^Process running with session ID (\d+)$", text_of(output).partition("Output:\n")[0])
         if first.name == "Bash" and running:
             self._running[running[1]] = key

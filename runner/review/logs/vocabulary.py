@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -13,7 +14,7 @@ from runner.review.logs import apply_patch
 from runner.review.logs.model import NO_ARGUMENTS, NO_TOOL, LoggedCall, mapping, string
 from runner.run.calls import TOOLS, Call
 
-SERVED = "mcp__rehearsal__"
+SERVED = ("mcp__rehearsal__", "mcp__rehearsing__")
 
 _NAMES = {
     **{name.lower(): name for name in TOOLS},
@@ -30,13 +31,14 @@ _SPELLINGS = {
     "all": ("replace_all", "replaceAll"),
     "patch": ("diff",),
 }
-_READERS = ("Read", "Glob", "Grep")
+READERS = ("Read", "Glob", "Grep")
 # Tools that change no file. A subagent's own calls are logged apart from the call that starts it.
 _IDLE = re.compile(
     "todo(write|read)|task(create|update|list|get|output)|(enter|exit)planmode|askuserquestion|skill|toolsearch|ls"
     "|web_?(fetch|search)|bashoutput|notebookread|update_plan|view_image|list_dir|grep_files|tool_search|wait"
-    "|request_user_input|think|finish|mark_task_complete|structuredoutput|taskstop|kill(shell|bash)|cronlist"
+    "|think|finish|mark_task_complete|structuredoutput|taskstop|kill(shell|bash)|cronlist"
     "|schedulewakeup|reportfindings|(list|read)_?mcp_?resource\\w*|(wait|close)_agent|image_generation|\\w+_goal"
+    "|(clock__)?(curr_time|sleep)|(message_user__)?request_user_input(_async)?|list_agent(s|_models)"
 )
 # Where an agent keeps its plans, its notes and its scratch files. Its settings and instructions are elsewhere.
 _BOOKKEEPING = re.compile(
@@ -59,6 +61,10 @@ def place(path: str, root: str | None) -> str:
             return whole[len(top) : -1]
     inside = workspace_path(path)
     return path if inside is None or is_absolute(inside) else inside
+
+
+def _locate(path: str, root: str | None, directory: str) -> str:
+    return place(path if is_absolute(path) or path.startswith("file://") else posixpath.join(directory, path), root)
 
 
 def is_absolute(path: str) -> bool:
@@ -94,7 +100,7 @@ def checked(name: str, args: dict[str, Any]) -> LoggedCall:
     """A call that is in our words already."""
     if name not in TOOLS:
         return LoggedCall(0, name, args, gap=None if is_idle(name) else NO_TOOL + name)
-    call, harmless = LoggedCall(0, name, args, replayable=True), name in _READERS
+    call, harmless = LoggedCall(0, name, args, replayable=True), name in READERS
     try:
         Call.of(name, args)
     except InputError as error:
@@ -106,11 +112,11 @@ def checked(name: str, args: dict[str, Any]) -> LoggedCall:
 
 
 def translate(written: str, given: object, root: str | None, directory: str = "") -> list[LoggedCall]:
-    """`directory` is where a command starts, unless it says so itself."""
+    """`directory` is where a command or a relative path starts, unless the call says so itself."""
     fields: dict[str, Any] = dict(given) if isinstance(given, dict) else {} if given is None else {"input": given}
-    lower = written.removeprefix(SERVED).strip().lower()
+    lower = (written.split("__", 2)[2] if written.startswith(SERVED) else written).strip().lower()
     if lower == "multiedit" and isinstance(fields.get("edits"), list) and fields["edits"]:
-        return [call for edit in fields["edits"] for call in translate("Edit", fields | mapping(edit), root)]
+        return [call for edit in fields["edits"] for call in translate("Edit", fields | mapping(edit), root, directory)]
     if lower == "apply_patch" and (text := string(fields.get("input") or fields.get("patch"))):
         return _patch(text, root, directory)
     if lower == "write_stdin" and isinstance(given, dict):
@@ -122,8 +128,10 @@ def translate(written: str, given: object, root: str | None, directory: str = ""
     args = _arguments(name, fields)
     if name == "Bash":
         return _bash(args, fields, root, directory)
+    if name == "Grep" and directory:
+        args.setdefault("path", "")
     if isinstance(args.get("path"), str):
-        args["path"] = place(args["path"], root)
+        args["path"] = _locate(args["path"], root, directory)
     if name == "Read" and args.get("offset") == 0:
         del args["offset"]
     if name == "Edit" and args.get("all") is False:
@@ -131,7 +139,7 @@ def translate(written: str, given: object, root: str | None, directory: str = ""
     if name == "Edit" and args.get("old") == "" and "path" in args and "new" in args:  # Claude Code makes the file
         name, args = "Write", {"path": args["path"], "content": args["new"]}
     if name == "Glob" and isinstance(args.get("pattern"), str):
-        args["pattern"] = place(posixpath.join(string(fields.get("path")) or directory, args["pattern"]), root)
+        args["pattern"] = _locate(posixpath.join(string(fields.get("path")) or "", args["pattern"]), root, directory)
         if is_outside(args["pattern"]):
             return [LoggedCall(0, name, args)]
     return [checked(name, args)]
@@ -173,9 +181,7 @@ def _bash(args: dict[str, Any], fields: dict[str, Any], root: str | None, direct
 
 
 def _patch(text: str, root: str | None, directory: str) -> list[LoggedCall]:
-    def locate(path: str) -> str:
-        return place(path if is_absolute(path) else posixpath.join(directory, path), root)
-
+    locate = partial(_locate, root=root, directory=directory)
     paths = list(map(locate, apply_patch.paths(text)))
     steps = None if any(map(is_outside, paths)) else apply_patch.steps(text, locate)
     if not paths:
