@@ -16,6 +16,11 @@ from runner.inputs.base import Base
 
 # Engines differ on whether a line that ends in two backslashes goes on.
 _CONTINUATIONS = (r"\\[ \t\r]*\n", r"(?<!\\)\\[ \t\r]*\n")
+# A newer engine's classic builder accepts these flags and here-documents, and then passes over them.
+_BUILDKIT = re.compile(
+    r"(?m)^[ \t]*((?i:(?:ADD|COPY)(?:[ \t]+--\S+)*?[ \t]+--(?:exclude|parents|unpack)\b).*"
+    r"""|(?i:ADD|COPY|RUN)\b.*<<-?[ \t]*["']?([^\s"'<]+)["']?(?!\S).*(?=\n(?:.*\n)*?\t*\2\r?$))"""
+)
 # In an ignored pattern, `**` stands for whole folders, except at the end, or at the start before plain text.
 _PIECE = re.compile(r"(?P<anything>\*\*$|^\*\*(?!/)(?=[^*?\[\\]*$))|(?P<set>\[(?:\\.|[^]])*]?)|\*\*/?|\\?.")
 
@@ -88,12 +93,18 @@ def _sources(name: str, text: str) -> Iterator[str]:
     if re.search(r"(?im)^\s*#\s*escape\s*=\s*`", text):
         raise InputError("it sets `escape`, which is not read", source=name, hint="Go on with lines by a backslash.")
     text = re.sub(r"(?m)^[^\S\n]*(?:#.*)?\n", "", text + "\n")
-    for line in {line for mark in _CONTINUATIONS for line in re.sub(mark, "", text).split("\n")}:
+    joined = "".join(re.sub(mark, "", text) for mark in _CONTINUATIONS)
+    if needs := _BUILDKIT.search(joined):
+        hint = "Do without it, or build the image yourself and name it with --image."
+        raise InputError(f"this needs BuildKit, which is not used: {needs[1].strip()[:200]}", source=name, hint=hint)
+    for line in set(joined.split("\n")):
         found = re.fullmatch(r"(?i)\s*(?:ONBUILD\s+)?(ADD|COPY)\s+((?:--\S+\s+)*)(.*)", line)
         if not found or (found[1].upper() == "COPY" and "--from=" in found[2]):
             continue
-        if found[1].upper() == "ADD" and re.search(r"[:$\\]", found[3]):
+        plain = not re.search(r"""["'\[]""", found[3])
+        sources = re.sub(r"[ \t]\S+[ \t\r]*$", "", found[3]) if plain else found[3]
+        if found[1].upper() == "ADD" and re.search(r"[:$\\]", sources):
             hint = "Use COPY for a file. Download with RUN, which reaches the policy's `network.setup`."
             raise InputError(f"this ADD could fetch a URL: {line.strip()[:200]}", source=name, hint=hint)
-        words = found[3].split()[:-1] if not re.search(r"""["'\[]""", found[3]) else ["."]
+        words = sources.split() if plain else ["."]
         yield from ("." if re.search(r"[$\\]", word) else posixpath.normpath(f"./{word}") for word in words)

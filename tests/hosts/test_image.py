@@ -70,6 +70,8 @@ def test_a_build_that_fails_is_a_failed_set_up(docker, tmp_path):
         ("RUN true", []),
         ("copy --chown=1:1 ./a/ \\\n# b.txt\n  *.py /x/", ["a/one.txt", "code.py"]),
         ("COPY --from=other b.txt /", []),
+        ("ADD b.txt $HOME/\r", ["b.txt"]),
+        ("RUN echo $((1 << 2 )) '<<A' \\\n2\nCOPY b.txt --parents", ["b.txt"]),
         ("COPY $SOME /", [".dockerignore", "a/one.txt", "b.txt", "code.py", "ledger.yaml"]),
     ],
 )
@@ -116,12 +118,28 @@ def test_the_rules_count_though_they_are_a_link_and_do_not_enter(tmp_path):
         "ADD https://a.example /",
         "ADD --chown=--from= https://a.example /",
         "A\\\nDD $URL /",
+        'ADD ["https://a.example","/"]',
+        "ADD b.txt $URL $HOME",
         'onbuild add ["http\\u003a//a", "/"]',
     ],
 )
 def test_the_engine_fetches_no_url(tmp_path, line):
     with pytest.raises(InputError, match="could fetch a URL"):
         context_of(planned(repository(tmp_path, f"FROM x\n{line}")).base, "ci/Dockerfile")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "RUN <<EOF\ntouch /made\nEOF",
+        "run cat \\\n <<-'END' >/made\r\n\ttext\r\n\tEND\r\n",
+        "COPY --from=other --exclude=*.md . /",
+        "COPY --parents a/one.txt /",
+    ],
+)
+def test_what_the_classic_builder_would_pass_over_is_refused(tmp_path, lines):
+    with pytest.raises(InputError, match="needs BuildKit"):
+        context_of(planned(repository(tmp_path, f"FROM x\n{lines}")).base, "ci/Dockerfile")
 
 
 def test_whose_image_is_used(tmp_path):
