@@ -43,6 +43,8 @@ def main(config: Header, sources: dict[str, str | bytes]) -> None:
     worker = Worker(link, config, keeping)
     if "stream" in config:
         loopback.offer(0)  # the keeper now knows that this sandbox works
+    else:
+        worker.check_image()
     if not filtered:  # a command could then change a file unseen
         keeping.close()
     for fd in (0, 1):
@@ -110,8 +112,8 @@ class Worker(Machine):
             "REHEARSE_WORKSPACE": places["workspace"],
             VARIABLE: sys.argv[-1],
         }
-        shell = facts.which("bash", self.env["PATH"]) or facts.which("bash", _DEFAULT_PATH) or "/bin/sh"
-        self._commands = Commands(link, shell, places["tmp"])
+        self._shell = facts.which("bash", self.env["PATH"]) or facts.which("bash", _DEFAULT_PATH) or "/bin/sh"
+        self._commands = Commands(link, self._shell, places["tmp"])
         self._workspace = Workspace(places["workspace"], keeping)
         self.stray = self._workspace.stray
         self._disk = None
@@ -136,6 +138,18 @@ class Worker(Machine):
         if self._unseen_memory:  # a JVM believes only a real cgroup. The user's options come later, and win
             env["JAVA_TOOL_OPTIONS"] = f"-XX:MaxRAM={self._unseen_memory} {env.get('JAVA_TOOL_OPTIONS', '')}".strip()
         return env
+
+    def check_image(self) -> None:
+        """Exit if no command could work. That Python runs shows little, since it may be from another image."""
+        user = f"user {os.getuid()}, whom commands run as"
+        for folder in map(os.path.dirname, self._places.values()):
+            if not os.access(folder, os.X_OK):
+                sys.exit(f"the image's {folder} is closed to {user}. Open it with `RUN chmod a+x {folder}`")
+        try:
+            os.waitpid(os.posix_spawn(self._shell, ["sh", "-c", ":"], {}), 0)
+        except OSError as error:
+            guess = ". The image may be for another processor" if error.errno == errno.ENOEXEC else ""
+            sys.exit(f"the image's {self._shell} cannot be run by {user}: {error.strerror}{guess}")
 
     def serve(self) -> None:
         while self.stray:  # the workspace may be somebody's own folder. The controller will hang up

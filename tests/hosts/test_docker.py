@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from docker.errors import APIError
 
 from runner import HostError, InputError, Rehearsal
 from runner.audit import audit
@@ -109,6 +110,30 @@ def test_an_image_whose_python_cannot_run_the_worker(docker, plain):
         assert r.bash("test -d /.rehearse/python").ok
 
 
+def test_pypy_does_not_run_the_worker(docker, plain):
+    pretence = 'exec /usr/bin/python3 -I -S -c "import gc,sys;del gc.set_threshold;sys.implementation.name=0;$6" "$7"'
+    shim = f"printf '#!/bin/sh\\n%s' '{pretence}' | install /dev/stdin /usr/local/bin/python3"
+    with Rehearsal(plain, image=docker.build("testbed/pypy", f"FROM {DEBIAN}\nRUN {shim}")) as r:
+        assert r.bash("test -d /.rehearse/python").ok
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("chmod 700 /home", "the image's /home is closed to user 65534"),
+        ("cp /bin/foreign /usr/local/bin/python3", "is for a processor that the engine cannot run"),
+        ("rm /usr/bin/python3 && mv /bin/foreign /bin/bash", "bash cannot be run .* another processor"),
+        ("rm /bin/bash /bin/sh", "/bin/sh cannot be run .* No such file"),
+    ],
+)
+def test_an_image_that_can_run_no_command_is_refused(docker, backend, plain, change, said):
+    foreign = r"printf '\177ELF' | install /dev/stdin /bin/foreign"  # no emulator claims it
+    image = docker.build("testbed/unusable", f"FROM {DEBIAN}\nRUN {foreign} && {change}")
+    with pytest.raises(HostError, match=said), Rehearsal(plain, image=image):
+        pass
+    assert backend.survey() == []
+
+
 def test_the_borrowed_python_survives_a_race_and_a_copy_cut_short(docker, backend, plain):
     def run(_):
         return rehearse("run", "--image", BUSYBOX, "-c", FIX, cwd=plain)
@@ -170,6 +195,26 @@ def test_destroy_removes_only_that_exact_label(docker, backend):
     ]
     docker.docker("rm", "theirs", "foreign")
     docker.docker("volume", "rm", "theirs", "foreign")
+
+
+def test_what_will_not_go_is_reported_with_the_engines_reason(docker, backend, monkeypatch, request):
+    def refuse(*arguments, **options):
+        raise APIError("500", explanation="device or resource busy")
+
+    request.addfinalizer(docker.empty)
+    marked = f"--label=rehearse.host={LABEL.text}"
+    docker.docker("volume", "create", marked, "held")
+    docker.docker("create", "--volume=held:/v", BUSYBOX, "true")
+    docker.docker("create", marked, BUSYBOX, "true")
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "remove_container", refuse)
+        assert not backend.runtime().remove(LABEL)
+        patch.setattr(backend.runtime().engine, "timeout", 0)
+        with pytest.raises(HostError, match="resource busy"):
+            backend.runtime()._await_removal("any")
+    assert backend.survey()[0].detail.endswith("would not remove: device or resource busy")
+    assert not backend.runtime().remove(LABEL)
+    assert ["volume is in use" in each.detail for each in backend.survey()] == [True]
 
 
 def test_reap_from_elsewhere_removes_a_container_only_when_it_is_provably_dead(docker, backend, monkeypatch):

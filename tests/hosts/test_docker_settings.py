@@ -6,7 +6,9 @@ import json
 import os
 import re
 import subprocess
+import tarfile
 from contextlib import closing
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -15,6 +17,7 @@ from runner import HostError
 from runner.common.errors import SetupError
 from runner.hosts import backends
 from runner.hosts.docker import endpoint, images
+from runner.hosts.docker.engine import ContainerStream
 from runner.hosts.protocol import Build, Spec
 from runner.worker.label import Label
 from tests.servers import Handler, serving
@@ -49,6 +52,7 @@ class MockEngine(Handler):
             "/containers/create": query.get("platform") in server.platforms and {"Id": "made"},
             "/containers/made/json": {"Config": CONFIG},
             "/containers/json": server.containers,
+            "/events": {"Action": "start"},
             "/build": {"errorDetail": {"message": "it broke"}},
         }
         answer = answers.get(path, {"Id": "other"})
@@ -175,9 +179,14 @@ def test_a_build_gets_the_platform_and_every_login_that_can_be_had(engine, tmp_p
     write(tmp_path, {"config.json": json.dumps({"credsStore": "mock", "credHelpers": {"other.test": "absent"}})})
     monkeypatch.setenv("DOCKER_AUTH_CONFIG", json.dumps(auths("ci:job", "https://index.docker.io/v1/")))
     monkeypatch.setenv("DOCKER_DEFAULT_PLATFORM", "linux/arm64")
+    text, member = b"ARG TARGETARCH BUILDPLATFORM TARGETOS=mine", tarfile.TarInfo("Dockerfile")
+    member.size, engine.version["Arch"] = len(text), "amd64"
+    context = io.BytesIO(member.tobuf() + text.ljust(2048, b"\0"))
     with closing(backends.choose("docker")) as backend, pytest.raises(SetupError, match="it broke"):
-        backend.build(Build("key", io.BytesIO(b"tar"), "Dockerfile", False), SPEC, {}, print)
+        backend.build(Build("key", context, "Dockerfile", False), SPEC, {}, print)
     query, headers = engine.asked["POST /build"]
+    assert json.loads(query["buildargs"]) == {"TARGETARCH": "arm64", "BUILDPLATFORM": "linux/amd64"}
+    assert headers["Content-Length"] == "2560"
     assert (query["platform"], query["t"]) == ("linux/arm64", "rehearse-built:key-linux-arm64")
     sent = {name: each["username"] for name, each in decoded(headers["X-Registry-Config"]).items()}
     assert sent == {"registry.test": "helped", "https://index.docker.io/v1/": "ci"}
@@ -213,6 +222,12 @@ def test_a_container_that_podman_calls_stopped_is_dead(engine):
         assert [each.dead for each in backend.survey()] == [True]
 
 
+def test_an_end_that_the_engine_has_yet_to_log_is_no_lost_connection(engine):
+    with closing(backends.choose("docker")) as backend:
+        stream = SimpleNamespace(ended=True, _engine=backend.runtime().engine, _container="made")
+        assert "did not say" in ContainerStream._cause_of_end(stream)
+
+
 def test_a_pull_tells_its_progress(engine):
     engine.progress, told = {"status": "Downloading", "id": "a", "progressDetail": {"current": 1e6, "total": 3e6}}, []
     with closing(backends.choose("docker")) as backend:
@@ -243,9 +258,10 @@ def test_podmans_variable_counts_where_docker_has_no_socket(tmp_path, monkeypatc
     monkeypatch.setattr("runner.hosts.docker.endpoint._USUAL", str(tmp_path / "absent"))
     for name, value in {"DOCKER_HOST": "", "DOCKER_CONTEXT": "default", "XDG_RUNTIME_DIR": str(tmp_path)}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/chosen")
     write(tmp_path, {"podman/podman.sock": ""})
-    assert backends.choose("docker").address["engine"] == f"unix://{tmp_path}/chosen"
+    for scheme in ("unix://", "unix:/", "unix:"):
+        monkeypatch.setenv("CONTAINER_HOST", f"{scheme}{tmp_path}/chosen")
+        assert backends.choose("docker").address["engine"] == f"unix://{tmp_path}/chosen"
     write(tmp_path, {"docker.sock": ""})
     assert backends.choose("docker").address["engine"] == f"unix://{tmp_path}/docker.sock"
 

@@ -4,7 +4,7 @@ import contextlib
 import posixpath
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -48,6 +48,7 @@ class Containers:
         self.engine, self._runtime = Engine(endpoint), runtime or None
         self._lacking: set[str] = set()  # cgroup controllers
         self._unlabelled: dict[str, Label] = {}  # by name, the volumes that cannot carry their label
+        self._refusals: dict[str, str] = {}  # by a container's id or a volume's name
         try:
             self.engine.greet()
         except BaseException:
@@ -58,7 +59,7 @@ class Containers:
         def probe(image: Image) -> Any:
             container = self._make(manifests.confined(image, spec.label, ["true"]), spec, "-image")
             config = self.engine.inspect_container(container)["Config"]
-            self.engine.remove_container(container, v=True, force=True)
+            self.engine.discard(container)
             return config
 
         return images.obtain(self.engine, name, spec.progress, probe)
@@ -81,17 +82,13 @@ class Containers:
 
     def remove(self, label: Label) -> bool:
         engine, wanted = self.engine, f"{LABEL}={label.text}"
-        # While a container is removing itself, the engine answers 409.
-        with engine.errors(f"remove {label.name}"), contextlib.suppress(APIError):
-            for container in self._containers(wanted):
-                with contextlib.suppress(NotFound):
-                    engine.remove_container(container["Id"], v=True, force=True)
+        with engine.errors(f"remove {label.name}"), contextlib.suppress(APIError):  # of a listing, as the survey's is
+            ids = [container["Id"] for container in self._containers(wanted)]
+            if [each for each in ids if self._stays(each, engine.discard)]:
+                return False
             unlabelled = [name for name, owner in self._unlabelled.copy().items() if owner == label]
-            for name in [volume["Name"] for volume in self._volumes(wanted)] + unlabelled:
-                with contextlib.suppress(NotFound):
-                    engine.remove_volume(name)
-                self._unlabelled.pop(name, None)
-            return True
+            names = [volume["Name"] for volume in self._volumes(wanted)] + unlabelled
+            return not [each for each in names if self._stays(each, engine.remove_volume)]
         return False
 
     def survey(self) -> list[Remnant]:
@@ -113,13 +110,14 @@ class Containers:
             if label:
                 name = (each.get("Names") or [each["Id"]])[0].lstrip("/")
                 dead = state in ("created", "stopped", "exited", "dead") and old(each["Created"])
-                job = each["Labels"].get(CI)
-                found.append(Remnant(label, "container", f"{name} ({state})", state == "running", dead, job))
+                detail = f"{name} ({state}){self._refusals.get(each['Id'], '')}"
+                found.append(Remnant(label, "container", detail, state == "running", dead, each["Labels"].get(CI)))
         for each in volumes:
             label = Label.parse(each["Labels"][LABEL])
             if label:
                 dead = "CreatedAt" in each and old(datetime.fromisoformat(each["CreatedAt"]).timestamp())
-                found.append(Remnant(label, "volume", each["Name"], dead=dead, ci=each["Labels"].get(CI)))
+                detail = each["Name"] + self._refusals.get(each["Name"], "")
+                found.append(Remnant(label, "volume", detail, dead=dead, ci=each["Labels"].get(CI)))
         return found
 
     def caches(self) -> list[Cache]:
@@ -138,6 +136,18 @@ class Containers:
     def close(self) -> None:
         self.engine.close()
 
+    def _stays(self, name: str, remove: Callable[[str], None]) -> bool:
+        """A refusal may pass, as while a container is removing itself. It is kept for the survey, in case it lasts."""
+        try:
+            with contextlib.suppress(NotFound):
+                remove(name)
+        except APIError as error:
+            self._refusals[name] = f", which the engine would not remove: {explanation(error)}"
+            return True
+        self._refusals.pop(name, None)
+        self._unlabelled.pop(name, None)
+        return False
+
     def _containers(self, label: str) -> list[dict[str, Any]]:
         return list(self.engine.containers(all=True, filters={"label": label}))
 
@@ -150,7 +160,7 @@ class Containers:
             return NOBODY
         container = self._make(manifests.confined(image, spec.label, ["true"]), spec, "-user")
         user = images.user_of(self.engine, image, container)
-        self.engine.remove_container(container, v=True, force=True)
+        self.engine.discard(container)
         return user
 
     def _start_worker(self, container: Container, image: Image, user: User) -> Connection:
@@ -215,7 +225,7 @@ class Containers:
         else:
             paths = [name + path for place, name in volumes.items() for path in manifests.users_folders(place, image)]
             self.engine.put_archive(container, "/", manifests.folders(paths, user))
-        self.engine.remove_container(container, v=True, force=True)
+        self.engine.discard(container)
 
     def _copy_python(self, donor: str, spec: Spec) -> None:
         request = manifests.copier(self.image(donor, spec), spec.label, donor, self.engine.podman)
@@ -280,6 +290,9 @@ class Containers:
         if "operation not permitted" in said.lower() and "/snap/" in engine.info().get("DockerRootDir", ""):
             message = f"Docker from Snap starts no program under `no-new-privileges`, which a host needs ({said})"
             raise HostError(message, hint=_SNAP_REMEDY)
+        if worker and request["Entrypoint"] == ["python3"] and "exec format error" in said.lower():
+            hint = "Use an image for the engine's processor, or install emulation on its machine."
+            raise HostError(f"{worker[0].name} is for a processor that the engine cannot run: {said}", hint=hint)
         raise NoPython(
             said, hint="Check that the image suits the engine's processor, and that `limits.memory` is enough."
         )
@@ -301,8 +314,8 @@ class Containers:
         return answer.json()
 
     def _await_removal(self, container: str) -> None:
-        with contextlib.suppress(NotFound):
-            try:
-                self.engine.remove_container(container, v=True, force=True)
-            except APIError:  # it is removing itself
-                self.engine.wait(container, timeout=self.engine.timeout, condition="removed")
+        deadline = time.monotonic() + self.engine.timeout
+        while self._stays(container, self.engine.discard):
+            if time.monotonic() > deadline:
+                raise HostError(f"a container is in the way{self._refusals[container]}", hint="Run `rehearse reap`.")
+            time.sleep(0.02)

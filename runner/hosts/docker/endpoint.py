@@ -5,6 +5,7 @@ import csv
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -79,7 +80,7 @@ def _usual() -> str:
     runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
     sockets = [_USUAL, f"{runtime}/docker.sock", f"{runtime}/podman/podman.sock", "/run/podman/podman.sock"]
     if (podman := os.environ.get("CONTAINER_HOST")) and not any(map(os.path.exists, sockets[:2])):
-        return podman
+        return re.sub("^unix:/*", "unix:///", podman)  # to Podman, no socket's path is relative
     return next(filter(os.path.exists, sockets), _USUAL)
 
 

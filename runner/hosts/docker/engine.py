@@ -107,6 +107,9 @@ class Engine(docker.APIClient):
         platform = self.platform if _numbers(self._version) >= _OLDEST_API else None  # as `docker` does for old Podman
         return str(self.create_container_from_config(wanted, name, platform)["Id"])  # type: ignore[no-untyped-call]
 
+    def discard(self, container: str) -> None:
+        self.remove_container(container, v=True, force=True)
+
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         return super().send(request, **{**options, "timeout": options.get("timeout") or _LONGEST_PAUSE})
 
@@ -260,7 +263,7 @@ class ContainerStream(Attachment):
                 if "die" in seen:
                     break
         if "die" not in seen:
-            return "the connection to the engine was lost"
+            return "the engine did not say what became of it" if seen else "the connection to the engine was lost"
         facts = seen["die"].get("Actor", {}).get("Attributes", {})
         status = str(facts.get("exitCode", facts.get("containerExitCode")))
         if "kill" in seen:

@@ -120,6 +120,8 @@ def build(engine: Engine, build: Build, host: Spec, proxy: Mapping[str, str], on
     """The engine keeps the proxy's variables out of the image. It drops a build whose connection closes."""
     built(engine, build.key)
     name, limits = _built_name(engine, build.key), host.limits
+    arguments = {key: value for key, value in proxy.items() if key.lower().endswith("_proxy")}
+    arguments.update(_platform_arguments(engine, build))
     with engine.errors(f"build {build.dockerfile}"):
         try:
             events = engine.build(
@@ -132,7 +134,7 @@ def build(engine: Engine, build: Build, host: Spec, proxy: Mapping[str, str], on
                 rm=True,
                 forcerm=True,
                 network_mode=f"container:{host.label.name}",
-                buildargs={key: value for key, value in proxy.items() if key.lower().endswith("_proxy")},
+                buildargs=arguments,
                 use_config_proxy=False,
                 container_limits={"memory": limits.memory, "memswap": limits.memory},
                 timeout=int(limits.timeout) + 1,
@@ -152,6 +154,21 @@ def build(engine: Engine, build: Build, host: Spec, proxy: Mapping[str, str], on
     return name
 
 
+def _platform_arguments(engine: Engine, build: Build) -> dict[str, str]:
+    """BuildKit fills in these, for an `ARG` with no value. The classic builder would leave them empty."""
+    with tarfile.open(fileobj=build.context) as archive:
+        file = archive.extractfile(build.dockerfile)
+        words = file.read().decode("latin-1").split() if file else []
+    build.context.seek(0)
+    own, known = engine.version()["Arch"], dict[str, str]()
+    for side, platform in (("BUILD", own), ("TARGET", engine.platform or own)):
+        processor, _, variant = (platform.lower().removeprefix("linux").strip("/") or own).partition("/")
+        processor = {"x86_64": "amd64", "aarch64": "arm64"}.get(processor, processor)
+        whole = f"linux/{processor}/{variant}".rstrip("/")
+        known |= {f"{side}PLATFORM": whole, f"{side}OS": "linux", f"{side}ARCH": processor, f"{side}VARIANT": variant}
+    return {name: value for name, value in known.items() if name in words}
+
+
 def _remove_steps(engine: Engine, host: str) -> None:
     """A step's container cannot carry a label, so no survey would see it. It is known by the network that it joined."""
     joined = {f"container:{each}" for each in (host, engine.inspect_container(host)["Id"])}
@@ -160,7 +177,7 @@ def _remove_steps(engine: Engine, host: str) -> None:
         if time.monotonic() > deadline:
             raise HostError(f"the build's container {steps[0][:12]} will not go", hint="Remove it with `docker rm`.")
         with contextlib.suppress(APIError):  # the engine is removing it too
-            engine.remove_container(steps[0], v=True, force=True)
+            engine.discard(steps[0])
         time.sleep(0.05)
 
 
