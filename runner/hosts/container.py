@@ -81,8 +81,7 @@ class Container:
     @property
     def command(self) -> list[str]:
         python = portable.command(BORROWED) if self.donor else ["python3"]
-        code = f"{portable.CHECK};sys.implementation.name=='cpython' or sys.exit('CPython is needed');{boot.BOOT}"
-        return [*python, "-X", "utf8", *boot.FLAGS[:-1], code, self.spec.label.text]
+        return [*python, "-X", "utf8", *boot.FLAGS[:-1], f"{portable.CHECK};{boot.BOOT}", self.spec.label.text]
 
 
 class Runtime(Protocol):

@@ -18,6 +18,7 @@ import sysconfig
 # Fails in an interpreter that cannot run the worker. Debian's python3-minimal, for one, has no ctypes.
 CHECK = (
     'import sys;sys.version_info>=(3,8) or sys.exit("Python 3.8 or later is needed, not "+sys.version.split()[0]);'
+    'sys.implementation.name=="cpython" or sys.exit("CPython is needed");'
     "import ctypes,glob,hashlib,json,resource,select,signal,socket,typing,zlib"
 )
 DONE = "the interpreter is in place"
