@@ -81,7 +81,7 @@ class Application:
         for path, (before, after) in self._needed.items():
             if before != (found := self._present[path]):  # HEAD has changed it too
                 hunks = Document("the change", build_patch({path: (before, after)}), "generated")
-                with contextlib.suppress(InputError):  # it may fit only after a filter
+                with contextlib.suppress(InputError):  # it may fit only once git has converted it
                     self._needed[path] = found, apply_patch(hunks, {path: found}.get).get(path, found)
         self.patch = build_patch(self._needed, self._digits)
         wanted = {path: File(REGULAR, data) for path, data in self._wanted_records().items()}
@@ -128,7 +128,7 @@ class Application:
     def _from_the_working_tree(self, files: Files, given: Files) -> Files:
         """The given change may be in the working tree already. Any other uncommitted work there is in the way."""
         needed, dirty, in_the_way = {}, self._uncommitted(list(files)), []
-        tree = WorkingTree(self._root)
+        tree = WorkingTree(self._root, filters=True)
         staged = tree.staged([path for path in files if os.path.lexists(self._root / native(path))])
         starts = {path: given[path][1] if path in given else file or files[path][1] for path, file in staged.items()}
         deleted = {path for path, (_, after) in given.items() if not after and path in files and not files[path][1]}
@@ -211,7 +211,7 @@ class Application:
         """`git apply` may convert what `git add` leaves alone: a file committed with CRLF, and Git LFS contents."""
         whole = {path: pair for path, pair in self._needed.items() if pair[0] == self._present[path]}
         starts = {path: before for path, (before, _) in whole.items()}
-        for path, found in WorkingTree(self._root).files(whole, starts).items():
+        for path, found in WorkingTree(self._root, filters=True).files(whole, starts).items():
             after = whole[path][1]
             if found and after and found.data != after.data and _is_written(self._root, path, after):
                 (self._root / path).write_bytes(after.data)

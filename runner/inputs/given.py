@@ -82,10 +82,10 @@ def _refuse_if_large(path: str, size: int) -> None:
 
 
 class WorkingTree:
-    """It is read without writing its index or running its filters."""
+    """It is read without writing its index. No filter runs; or, with `filters`, all but that of Git LFS."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, *, filters: bool = False) -> None:
+        self._root, self._filters = root, filters
 
     def is_as_pinned(self, prefixes: Collection[str], pinned: Mapping[str, Entry]) -> bool:
         """True only for a few files. It does not load the index, which grows with the whole repository."""
@@ -231,7 +231,7 @@ class WorkingTree:
         # Not -c, which would cut a driver's name at its first `=`.
         options = [
             f"--config-env=filter.{driver}.{key}=REHEARSE_{value}"
-            for driver in sorted(self._drivers)
+            for driver in sorted(self._drivers & {"lfs"} if self._filters else self._drivers)
             for key, value in off.items()
         ]
         options += ["-c", "core.safecrlf=false", "-c", "core.splitIndex=false"]

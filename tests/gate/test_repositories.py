@@ -333,6 +333,7 @@ def test_a_filter_is_not_applied_twice(tmp_path):
     run = recorded(repo, "echo new >> a.txt")
     applied(repo, run, "--branch", "drafted")
     applied(repo, run)
+    assert "has this change already" in applied(repo, run)
     assert git(repo, "show", "drafted:a.txt") == git(repo, "show", f"{commit(repo)}:a.txt") == "nop\nnew"
 
 
