@@ -18,7 +18,7 @@ from runner.common.scratch import Scratch
 from runner.gate import trailers
 from runner.gate.settings import load_settings
 from runner.inputs.documents import POLICY_NAME, refuse_misnamed_rules
-from runner.inputs.git import GitError, git, not_fetched, read_blobs, records
+from runner.inputs.git import GitError, git, is_shallow, not_fetched, read_blobs, records, usual_remote
 from runner.inputs.patches import build_patch
 from runner.inputs.repository import local_repository, open_repository, resolve
 from runner.inputs.review_files import APPLIED, CITED, SETTINGS, is_record
@@ -35,12 +35,13 @@ Entry = tuple[int, str]  # a mode and an object's id
 Entries = dict[str, tuple[Entry | None, Entry | None]]
 Files = dict[str, tuple[File | None, File | None]]
 
-_DEFAULT_BASES = ("refs/remotes/origin/HEAD", "main", "master", "origin/main", "origin/master")
+_DEEPEN = "Fetch the rest of this shallow clone's history: git fetch --unshallow"
 
 
 def default_base(repo: str) -> str:
     directory = local_repository(repo).directory
-    for name in _DEFAULT_BASES:
+    remote = usual_remote(directory)
+    for name in (f"refs/remotes/{remote}/HEAD", "main", "master", f"{remote}/main", f"{remote}/master"):
         if resolve(directory, name):
             return git(directory, "rev-parse", "--abbrev-ref", name).decode("utf-8", "replace").strip() or name
     raise InputError("the remote has no default branch here, and there is no main or master", hint="Give --base.")
@@ -64,11 +65,14 @@ class Change:
             repository.close()
             raise InputError("a gate needs a clone with its history", source=repo, hint="Give --repo a clone's path.")
         self.repo = repository.directory
-        self.head = head and open_repository(repo, head)[1]
+        tip = open_repository(repo, head or "HEAD")[1]
+        self.head = head and tip
         try:
-            self.merge_base = git(self.repo, "merge-base", self.base, self.head or "HEAD").decode().strip()
-        except GitError:
-            hint = "In a shallow clone, fetch more history: git fetch --unshallow"
+            self.merge_base = git(self.repo, "merge-base", self.base, tip).decode().strip()
+        except GitError as error:
+            if "error: " in error.stderr or "fatal: " in error.stderr:
+                raise
+            hint = _DEEPEN if is_shallow(self.repo) else "Their histories are unrelated. Give another --base."
             raise InputError(f"{base} and {head or 'HEAD'} have no common ancestor here", hint=hint) from None
         refuse_misnamed_rules(GitSource(self.repo, self.base))
         self.settings = load_settings(self.trusted(SETTINGS))
@@ -182,14 +186,17 @@ class Change:
 
     @cached_property
     def commits(self) -> list[trailers.Commit]:
-        heads = filter(None, [self.head or "HEAD", self.squashed])
-        signers = self.allowed_signers
-        return [each for head in heads for each in trailers.read_commits(self.repo, f"{self.base}..{head}", signers)]
+        """Where a shallow history ends among them, some may be missing, and some may be the base's."""
+        spans = [f"{self.base}..{head}" for head in (self.head or "HEAD", self.squashed) if head]
+        if is_shallow(self.repo) and git(self.repo, "rev-list", "--max-parents=0", *spans, "--"):
+            raise InputError("this clone has too little history to tell which commits are the change's", hint=_DEEPEN)
+        return [each for span in spans for each in trailers.read_commits(self.repo, span, self.allowed_signers)]
 
     @cached_property
     def accepted(self) -> list[str]:
         """The tests that the change's commits say it changes."""
-        counted = (each for each in self.commits if each.signed or not self.settings.signed_acceptance)
+        saying = (each for each in self.commits if trailers.values([each], trailers.TEST))
+        counted = (each for each in saying if not self.settings.signed_acceptance or each.signed)
         return trailers.values(counted, trailers.TEST)
 
     @property

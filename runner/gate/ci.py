@@ -78,7 +78,7 @@ def _installed_from() -> str:
             return f"{record['url']}@{record['vcs_info']['commit_id']}"
         if "dir_info" in record:
             clone = url2pathname(urlsplit(record["url"]).path)
-            url = git(clone, "remote", "get-url", "origin").decode(errors="replace").strip()
+            url = git(clone, "ls-remote", "--get-url").decode(errors="replace").strip()  # of the upstream's remote
             return f"{url}@{rev_parse(clone, '@{upstream}')}"  # a commit that was never pushed is of no use to CI
     return ""
 

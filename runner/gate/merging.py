@@ -13,7 +13,7 @@ from runner.common.files import MODES, File, encoded
 from runner.common.spelling import some
 from runner.gate.change import Change, Entry, Files, diff, is_submodule
 from runner.inputs.attributes import checked_out, checked_out_under
-from runner.inputs.git import UNCONFIGURED, GitError, git, records, rev_parse
+from runner.inputs.git import UNCONFIGURED, GitError, git, records, rev_parse, usual_remote
 from runner.inputs.given import WorkingTree
 from runner.inputs.scope import Scope
 from runner.inputs.source import ATTRIBUTES, SUBMODULE, GitSource, attribute_files, lfs_name, read_file, read_files
@@ -143,7 +143,9 @@ def _in_submodule(change: Change, path: str, pair: tuple[Entry | None, Entry | N
     if commits[0] and not sources[0]:
         hint = "Check the base out, run `git submodule update --init`, and give the branch as --head."
         if store := sources[1] and next(base.stores_of(path)):
-            hint = f"To fetch that, run: {shlex.join(['git', '-C', str(store), 'fetch', 'origin', commits[0]])}"
+            hint = (
+                f"To fetch that, run: {shlex.join(['git', '-C', str(store), 'fetch', usual_remote(store), commits[0]])}"
+            )
         raise InputError(f"this clone lacks the commit that the base gives the submodule {path}", hint=hint)
     if commits[1] and not sources[1]:
         hint = "Check the change out, and run: git submodule update --init --recursive"

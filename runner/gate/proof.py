@@ -71,7 +71,8 @@ class Merge(Driver):
             raise InputError(message, hint="rehearse runs none. Keep them out with the ledger's `forbid`.")
         if pointers := [path for path, pair in files.items() if any(map(lfs_name, pair))]:
             # A test that reads one would fail before and after, and so look as if it were already failing.
-            fetch = f"git lfs fetch origin {change.base} {change.head or 'HEAD'}"
+            sides = (source, GitSource(change.repo, change.head or "HEAD"))
+            fetch = " && ".join(side.lfs_fetch(pointers[0]) for side in sides)
             hint = f"Keep them out with the ledger's `forbid`, or fetch them: {fetch}"
             raise InputError(f"it changes Git LFS files whose contents this clone lacks: {some(pointers)}", hint=hint)
         self._patch = Document("the merge", build_patch(files), "generated")

@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from runner.common.errors import InputError
 from runner.inputs.git import git
 from runner.records.grade import accepts, file_of_test
 
@@ -17,11 +19,18 @@ _NOT_FOR_GIT = re.compile(rb'namespaces="(?![^"]*(?:\bgit\b|\*))', re.IGNORECASE
 
 
 class Commit(NamedTuple):
-    signed: bool
+    signature: str  # git's letter for it
     id: str
     author: str
     email: str
     message: str
+
+    @property
+    def signed(self) -> bool:
+        if self.signature == "B" and not shutil.which("ssh-keygen"):  # git calls bad what it could not check
+            message = f"the signature of the commit {self.id[:12]} cannot be checked without ssh-keygen"
+            raise InputError(message, hint="Install OpenSSH's client.")
+        return self.signature == "G"
 
     def trailers(self) -> list[tuple[str, str]]:
         """On any line, since a squash leaves those of its commits in the middle of its message, or indents them."""
@@ -41,7 +50,7 @@ def read_commits(repo: Path, span: str, signers: bytes | None = None) -> list[Co
         plain = ("--no-show-signature", "--encoding=UTF-8")
         output = git(repo, *options, "log", *plain, form, span, "--")  # rev-list ignores the signers
     fields = output.decode("utf-8", "replace").split("\0")
-    return [Commit(fields[at] == "G", *fields[at + 1 : at + 5]) for at in range(1, len(fields), 6)]
+    return [Commit(*fields[at : at + 5]) for at in range(1, len(fields), 6)]
 
 
 def values(commits: Iterable[Commit], key: str) -> list[str]:

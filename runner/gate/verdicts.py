@@ -1,6 +1,7 @@
 """Running every gate that applies to a change. A gate that cannot finish has failed."""
 
 import functools
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -69,4 +70,5 @@ def _as_reported(finding: Finding) -> Finding:
 
 
 def _described(error: RehearseError, change: Change) -> str:
-    return f"{error.shareable}. {error.hint or ''}".strip().replace(f"git -C {shlex.quote(str(change.repo))}", "git")
+    said = f"{error.shareable}. {error.hint or ''}".strip().replace(f"git -C {shlex.quote(str(change.repo))} ", "git ")
+    return re.sub(f"(git -C '?){re.escape(str(change.repo))}/", r"\1", said)  # a submodule

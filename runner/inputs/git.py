@@ -226,6 +226,16 @@ def is_partial(repo: str | Path) -> bool:
     return any(key.endswith((".promisor", ".partialclone")) for key in settings_of(repo, NO_CHECKOUT))
 
 
+def usual_remote(repo: str | Path) -> str:
+    """`origin`, unless the clone has remotes and none of that name."""
+    remotes = os.fsdecode(git(repo, "remote", env=NO_CHECKOUT)).split()
+    return remotes[0] if remotes and "origin" not in remotes else "origin"
+
+
+def is_shallow(repo: str | Path) -> bool:
+    return rev_parse(repo, "--is-shallow-repository") == "true"
+
+
 def is_on(value: str | None) -> bool:
     return (value or "").lower() not in ("", "false", "no", "off", "0")
 

@@ -14,7 +14,7 @@ from runner.common.disk import writing_in
 from runner.common.errors import InputError
 from runner.common.files import decoded
 from runner.common.scratch import Scratch
-from runner.inputs.git import GitError, checked_version, git, rev_parse, settings_of
+from runner.inputs.git import GitError, checked_version, git, is_shallow, rev_parse, settings_of, usual_remote
 
 _URL = re.compile(r"(?P<scheme>[A-Za-z][\w+.-]*)://(?P<rest>.*)", re.DOTALL)
 _SCP = re.compile(r"[^/:-][^/:]+:.+")  # git@host:path
@@ -22,6 +22,7 @@ _VERSION = "*[0-9].[0-9]*"
 _PLAIN_TAG = re.compile(r"[\w@+=,#-]+([./][\w@+=,#-]+)*")  # an annotated tag can call itself anything
 _PROTOCOLS = ("file", "git", "http", "https", "ssh")
 _NO_REPOSITORY = r"not a git repository \(or any"
+_DAMAGED = re.compile("is corrupt|object file .* is empty|unable to open loose object")
 _OTHER_HASH = re.compile("mismatched algorithms|does not support this repository's object format")
 
 
@@ -98,7 +99,7 @@ def resolve(directory: Path, revision: str) -> str | None:
             revision = rev_parse(directory, "--verify", "--quiet", revision)
         return rev_parse(directory, "--verify", "--quiet", f"{revision}^{{commit}}")
     except GitError as error:
-        if error.distrusted:
+        if error.distrusted or _DAMAGED.search(error.stderr):
             raise
         return None
 
@@ -182,8 +183,7 @@ def _unknown_revision(repository: Repository, revision: str) -> InputError:
     directory, message = repository.directory, f"there is no commit {revision!r}"
     command = f"git -C {shlex.quote(repository.name)}"
     remotes = os.fsdecode(git(directory, "remote")).split()
-    remote = remotes[0] if remotes and "origin" not in remotes else "origin"
-    remote = next((each for each in remotes if revision.startswith(f"{each}/")), remote)
+    remote = next((each for each in remotes if revision.startswith(f"{each}/")), usual_remote(directory))
     # A clone made with --depth or --single-branch fetches only its own branch, unless it is told otherwise.
     everything = shlex.join(["--tags", remote, f"+refs/heads/*:refs/remotes/{remote}/*"])
     hint = f"Check the spelling, or fetch it: {command} fetch {everything}" if remotes else "Check the spelling."
@@ -196,7 +196,7 @@ def _unknown_revision(repository: Repository, revision: str) -> InputError:
         hint = f"Did you mean '{remote}/{revision}'?"
     elif (other := _other_default(revision)) != revision and resolve(directory, other):
         hint = f"Did you mean '{other}'?"
-    elif rev_parse(directory, "--is-shallow-repository") == "true":
+    elif is_shallow(directory):
         if re.fullmatch("[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", revision):
             fetch = f"--depth=1 {shlex.quote(remote)} {revision}"
         else:

@@ -25,6 +25,7 @@ not run, replace refs do not apply, and `GIT_DIR` is ignored. It needs git 2.34 
 import hashlib
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -48,6 +49,7 @@ from runner.inputs.git import (
     records,
     rev_parse,
     settings_of,
+    usual_remote,
 )
 
 DIRECTORY, SUBMODULE = 0o040000, 0o160000
@@ -205,6 +207,16 @@ class GitSource:
             return InputError(f"this clone lacks the contents of {what}", hint="Check the repository with `git fsck`.")
         inside = self.directory if self._is_submodule else None
         return not_fetched(f"{what} of {self.sha[:12]}", self.sha, inside=inside)
+
+    def lfs_fetch(self, path: str) -> str:
+        """The command that fetches a file's Git LFS contents, whatever the settings say to leave out."""
+        self.entries([path])
+        for folder, source in self.submodules.items():
+            if path.startswith(f"{folder}/"):
+                return source.lfs_fetch(path.removeprefix(f"{folder}/"))
+        there = ("-C", str(self.directory)) if self._is_submodule else ()
+        unfiltered = ("--include=", "--exclude=")
+        return shlex.join(["git", *there, "lfs", "fetch", *unfiltered, usual_remote(self.directory), self.sha])
 
     def submodule(self, path: str, commit: str) -> "GitSource | None":
         """That commit of the submodule at `path`, whatever is checked out. None if the clone lacks it."""

@@ -3,9 +3,16 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
 
+from runner.common.errors import InputError
+from runner.gate import ci as pipelines
+from runner.gate.change import Change, default_base
+from runner.gate.trailers import read_commits
+from runner.inputs.source import GitSource
+from runner.run.options import Options
 from tests.gate.test_branch import draft
 from tests.gate.test_prove import move_main, on_a_branch, proved, run_printed
 from tests.review.evidence import recorded
@@ -86,8 +93,8 @@ def test_lfs_files_and_a_ci_clone_that_lacks_them(tmp_path):
     assert (repo / "a.bin").read_bytes() == b"\0two"
     assert git(repo, "lfs", "ls-files", "--name-only").split() == ["a.bin", "b.bin"]
 
-    ci = cloned(repo, "--no-checkout")
-    git(ci, "branch", "main", "origin/main")
+    ci = cloned(repo, "--no-checkout", "--origin=upstream", "--config=lfs.fetchexclude=*.bin")
+    git(ci, "branch", "main", "upstream/main")
     gated(ci)
     assert "Git LFS pointers enter for a.bin" in rehearse("verify", run, "--repo", ci).stdout
     said = gated(ci, "--only", "proof", "--json", code=1)
@@ -207,8 +214,10 @@ def test_a_submodule_that_lacks_the_bases_commit_or_its_files(tmp_path, flag):
     origin = with_a_library(tmp_path, {"check.sh": "test -s lib/src/version\n"})
     bump(origin)
     repo = cloned(origin)
-    git(repo, "clone", "--quiet", flag, (tmp_path / "library").as_uri(), "lib")
-    run_printed(repo, rehearse("prove", "--base", "origin/main", cwd=repo).stderr, "git -C")
+    git(repo, "clone", "--quiet", "--origin=upstream", flag, (tmp_path / "library").as_uri(), "lib")
+    said = rehearse("gate", "--base", "origin/main", "--only", "proof", "--json", cwd=repo).stdout
+    [message] = [each["message"] for each in json.loads(said)["gates"][0]["findings"] if each["status"] == "failed"]
+    run_printed(repo, message, "git -C lib")
     assert proved(repo, "--base", "origin/main")["tests"]["grade"] == "keeps"
 
 
@@ -371,3 +380,70 @@ def test_the_packet_of_a_submodules_move_leaves_the_index_alone_and_is_not_calle
     assert git(repo, "status", "--short") == "?? .rehearse/"
     commit(repo)
     assert "lib/script: it is in a submodule" in gated(repo, code=1)
+
+
+def test_a_shallow_history_that_ends_among_the_changes_commits(tmp_path):
+    origin = on_a_branch(tmp_path, FILES)
+    git(origin, "commit", "--quiet", "--allow-empty", "--author=bot <bot@example.com>", "--message", "Draft")
+    commit(origin, {"src/a": "mine\n"})
+    git(origin, "switch", "--quiet", "--create", "merged", "main")
+    git(origin, "merge", "--quiet", "--no-ff", "--no-edit", "work")
+    repo = cloned(origin, "--depth=2")
+    with pytest.raises(InputError, match="too little history") as caught:
+        _ = Change(str(repo), "HEAD^", "HEAD", Options()).commits
+    run_printed(repo, caught.value.hint, "git fetch")
+    assert "bot" in [each.author for each in Change(str(repo), "HEAD^", "HEAD", Options()).commits]
+
+
+def test_why_there_is_no_merge_base(tmp_path):
+    def refusal():
+        with pytest.raises(InputError) as caught:
+            Change(str(repo), "main", None, Options())
+        return f"{caught.value.message} {caught.value.hint}"
+
+    repo = on_a_branch(tmp_path, FILES)
+    git(repo, "switch", "--quiet", "--orphan", "apart")
+    assert "HEAD has no commit yet" in refusal()
+    first = commit(repo)
+    assert "unrelated" in refusal()
+    for damaged in (first, commit(repo)):
+        (stored := repo / ".git/objects" / damaged[:2] / damaged[2:]).unlink()
+        stored.touch()
+        assert "git fsck" in refusal()
+
+
+def test_a_remote_that_is_not_called_origin(tmp_path, monkeypatch):
+    origin = make_repo(tmp_path / "origin", FILES)
+    git(origin, "branch", "--move", "trunk")
+    repo = cloned(origin, "--origin=upstream")
+    assert default_base(str(repo)) == "upstream/trunk"
+    git(repo, "remote", "add", "origin", tmp_path / "fork")
+    write(tmp_path, {"direct_url.json": json.dumps({"url": repo.as_uri(), "dir_info": {}})})
+    monkeypatch.setattr(pipelines.metadata, "distribution", lambda _: pipelines.metadata.Distribution.at(tmp_path))
+    assert pipelines._installed_from() == f"{origin.as_uri()}@{git(origin, 'rev-parse', 'HEAD')}"
+
+
+def test_lfs_contents_of_a_submodule_are_fetched_there(tmp_path):
+    if not shutil.which("git-lfs"):
+        unavailable("git-lfs is not installed")
+    library = make_repo(tmp_path / "library", {".gitattributes": "*.bin filter=lfs -text\n"})
+    git(library, "lfs", "install", "--local")
+    commit(library, {"a.bin": b"\0one"})
+    repo = make_repo(tmp_path / "repo", FILES)
+    git(repo, *LOCAL_SUBMODULES, "submodule", "add", "--quiet", library.as_uri(), "lib")
+    source = GitSource(repo, commit(repo))
+    shutil.rmtree(repo / ".git/modules/lib/lfs", ignore_errors=True)
+    run_printed(repo, source.lfs_fetch("lib/a.bin"), "git ")
+    assert source.expand(source.entries(["lib/a.bin"]))["lib/a.bin"]
+
+
+def test_a_signature_is_not_called_bad_for_want_of_ssh_keygen(tmp_path, monkeypatch):
+    repo, key = on_a_branch(tmp_path, FILES), tmp_path / "key"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    git(repo, "-c", "gpg.format=ssh", "commit", "--quiet", f"--gpg-sign={key}", "--allow-empty", "--message", "Signed")
+    (tmp_path / "git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    signed, plain = read_commits(repo, "HEAD", b"test@example.com " + key.with_suffix(".pub").read_bytes())
+    assert not plain.signed
+    with pytest.raises(InputError, match="without ssh-keygen"):
+        _ = signed.signed

@@ -188,4 +188,4 @@ def test_the_settings_of_proofs_and_gates_however_they_are_saved(load, clean):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", " \n"])
 def test_a_trailer_with_any_line_ending(ending):
     message = ending.join(["Raise it", "", "Changes-Test: a.py::b", "changes-test: c", ""])
-    assert trailers.values([trailers.Commit(False, "", "", "", message)], trailers.TEST) == ["a.py::b", "c"]
+    assert trailers.values([trailers.Commit("N", "", "", "", message)], trailers.TEST) == ["a.py::b", "c"]
