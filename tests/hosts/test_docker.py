@@ -354,3 +354,27 @@ def test_the_workspace_is_the_users_where_an_archive_cannot_change_its_own_folde
     monkeypatch.setattr(Engine, "put_archive", as_29_7)
     with Rehearsal(plain, image=DEBIAN) as r:
         assert r.bash("stat -c %U . ~").stdout == "nobody\nnobody\n"
+
+
+def test_an_images_volumes_where_docker_cannot_copy_files_past_them(docker, plain, monkeypatch):
+    """The engine answers as Docker 29.5.1 does, and Debian's builds that have its change."""
+
+    def picky(copy):
+        def checked(self, container, *arguments):
+            for path in (each["Destination"] for each in self.inspect_container(container)["Mounts"]):
+                if path.startswith("/var/run/"):
+                    raise APIError(f"mkdirat {path}: path escapes from parent")
+                if not path.startswith("/"):
+                    raise APIError(f"make destination relative: Rel: can't make {path} relative to /")
+            return copy(self, container, *arguments)
+
+        return checked
+
+    for name in ("get_archive", "put_archive"):
+        monkeypatch.setattr(Engine, name, picky(getattr(Engine, name)))
+    with Rehearsal(plain, image=docker.build("testbed/linked", f"FROM {DEBIAN}\nVOLUME /var/run/a\nUSER bin")) as r:
+        assert r.bash("stat -c %U .").stdout == "bin\n"
+    image = docker.build("testbed/relative", f"FROM {DEBIAN}\nVOLUME data")
+    with pytest.raises(HostError, match="relative VOLUME in testbed/relative"), Rehearsal(plain, image=image):
+        pass
+    assert docker.docker("ps", "--all", "--quiet") == ""

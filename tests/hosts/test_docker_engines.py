@@ -180,7 +180,12 @@ def test_an_images_volumes_among_the_pins_folders(kind, request, project, monkey
 def test_an_images_volumes_where_the_host_has_mounts_of_its_own(kind, request, project, monkeypatch):
     engine = request.getfixturevalue(kind)
     monkeypatch.setenv("DOCKER_HOST", engine.url)
-    image = engine.build("testbed/odd", f"FROM {DEBIAN}\nVOLUME tmp workspace workspace/x /run /var/tmp /a,b")
+    dockerfile = "FROM {0}\nVOLUME {1}tmp {1}workspace {1}workspace/x /run /var/tmp /a,b"
+    image = engine.build("testbed/odd", dockerfile.format(DEBIAN, ""))
+    made = engine.docker("create", "--network=none", image, "true")
+    if "make destination relative" in engine.attempt("cp", f"{made}:/etc/passwd", "-").stderr:  # so it is refused
+        engine.build(image, dockerfile.format(DEBIAN, "/"))
+    engine.docker("rm", "--volumes", made)
     label, before = Label("0" * 12, "draft", "me@here", 1, 2), engine.docker("volume", "ls", "--quiet").split()
     with closing(backends.choose("docker")) as backend:
         with closing(backend.create(Spec(label, image=image)).stream):

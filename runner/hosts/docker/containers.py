@@ -4,7 +4,7 @@ import contextlib
 import posixpath
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -57,10 +57,8 @@ class Containers:
 
     def image(self, name: str, spec: Spec) -> Image:
         def probe(image: Image) -> Any:
-            container = self._make(manifests.confined(image, spec.label, ["true"]), spec, "-image")
-            config = self.engine.inspect_container(container)["Config"]
-            self.engine.discard(container)
-            return config
+            with self._idle(image, spec, "-image") as container:
+                return self.engine.inspect_container(container)["Config"]
 
         return images.obtain(self.engine, name, spec.progress, probe)
 
@@ -158,10 +156,20 @@ class Containers:
         """The image's USER is kept, since its tools may be in a home that only it can read."""
         if image.user.partition(":")[0] in ("", "root", "0"):
             return NOBODY
-        container = self._make(manifests.confined(image, spec.label, ["true"]), spec, "-user")
-        user = images.user_of(self.engine, image, container)
+        with self._idle(image, spec, "-user") as container:
+            return images.user_of(self.engine, image, container)
+
+    @contextlib.contextmanager
+    def _idle(self, image: Image, spec: Spec, suffix: str, volumes: Iterable[str] = ()) -> Iterator[str]:
+        container = self._make(manifests.idle(image, spec.label, volumes, self.engine.podman), spec, suffix)
+        try:
+            yield container
+        except APIError as error:
+            if "make destination relative" not in explanation(error):
+                raise
+            message = f"this release of Docker cannot handle a relative VOLUME in {image.name}: {explanation(error)}"
+            raise HostError(message, hint="Start that path with a slash, or use Docker 29.5.2 or later.") from None
         self.engine.discard(container)
-        return user
 
     def _start_worker(self, container: Container, image: Image, user: User) -> Connection:
         spec, podman = container.spec, self.engine.podman
@@ -218,14 +226,13 @@ class Containers:
         From 29.7, Docker passes over an archive's entry for the folder that it is unpacked in, and the folder above
         is read-only in the host. Podman ignores `NoCopy`, and copies the image's files into a volume that is empty.
         """
-        container = self._make(manifests.disk(image, spec.label, volumes.values()), spec, "-disk")
-        if self.engine.podman:
-            for place, name in volumes.items():
-                self.engine.put_archive(container, f"/{name}", manifests.folders([_FILLERS[place]], user))
-        else:
-            paths = [name + path for place, name in volumes.items() for path in manifests.users_folders(place, image)]
-            self.engine.put_archive(container, "/", manifests.folders(paths, user))
-        self.engine.discard(container)
+        paths = [name + path for place, name in volumes.items() for path in manifests.users_folders(place, image)]
+        with self._idle(image, spec, "-disk", volumes.values()) as container:
+            if self.engine.podman:
+                for place, name in volumes.items():
+                    self.engine.put_archive(container, f"/{name}", manifests.folders([_FILLERS[place]], user))
+            else:
+                self.engine.put_archive(container, "/", manifests.folders(paths, user))
 
     def _copy_python(self, donor: str, spec: Spec) -> None:
         request = manifests.copier(self.image(donor, spec), spec.label, donor, self.engine.podman)

@@ -81,10 +81,14 @@ def worker(container: Container, image: Image, user: User, podman: bool) -> dict
     return request
 
 
-def disk(image: Image, label: Label, volumes: Iterable[str]) -> dict[str, Any]:
-    """A container that never starts, with each of these volumes at /NAME."""
-    request = confined(image, label, ["true"])
-    request["HostConfig"]["ReadonlyRootfs"] = False
+def idle(image: Image, label: Label, volumes: Iterable[str], podman: bool) -> dict[str, Any]:
+    """A container that never starts, with each of these volumes at /NAME.
+
+    The image's own are covered. Some releases of Docker copy no file if one lies behind a link, such as /var/run.
+    """
+    covered = () if podman else image.volumes
+    request = confined(image, label, ["true"], covered)
+    request["HostConfig"].update(ReadonlyRootfs=False, Tmpfs=dict.fromkeys(covered, ""))
     request["HostConfig"]["Mounts"] += [{**_empty_volume(f"/{name}", request), "Source": name} for name in volumes]
     return request
 
