@@ -94,6 +94,15 @@ def test_gvisor(docker_engine, project, tmp_path, monkeypatch):
     assert (host.runtime, len(host.enforced), r.receipt.patch.files) == ("runsc", 3, ["src/calc.py"])
 
 
+def test_no_step_of_a_build_runs_outside_the_hosts_runtime(docker, project, tmp_path, monkeypatch):
+    if not shutil.which("runsc"):
+        unavailable("runsc is not installed")
+    named(tmp_path, monkeypatch, runtime="runsc")
+    commit(project, {"ledger.yaml": "write: [.]\nimage: {dockerfile: D}", "D": f"FROM {DEBIAN}\nRUN echo $((6*7))-"})
+    done = rehearse("run", "--host", "box", cwd=project)
+    assert (done.returncode, "steps in runc, not runsc" in done.stderr, "42-" in done.stdout) == (2, True, False)
+
+
 def test_docker_from_snap_is_named(docker, project, monkeypatch):
     """A capability on the program brings about the same refusal of `exec` as the snap's AppArmor profile."""
     capability = "import os; os.setxattr('/usr/bin/python3', 'security.capability', bytes([1, 0, 0, 2, 1] + [0] * 15))"

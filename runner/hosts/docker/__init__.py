@@ -49,12 +49,22 @@ class DockerBackend(ContainerBackend["Containers"]):
     def built(self, key: str) -> str | None:
         from runner.hosts.docker import images
 
-        return images.built(self.runtime().engine, key)
+        if not (name := images.built(self.runtime().engine, key)):
+            self._check_runtime_of_steps()
+        return name
 
     def build(self, build: Build, host: Spec, proxy: Mapping[str, str], on_output: Callable[[str], None]) -> str:
         from runner.hosts.docker import images
 
+        self._check_runtime_of_steps()
         return images.build(self.runtime().engine, build, host, proxy, on_output)
+
+    def _check_runtime_of_steps(self) -> None:
+        engine, wanted = self.runtime().engine, self._settings.runtime
+        with engine.errors():
+            if wanted and (usual := engine.info().get("DefaultRuntime")) != wanted:
+                hint = "Name a built image with --image, or build this one by a run on this engine with no `runtime`."
+                raise InputError(f"Docker would run the Dockerfile's steps in {usual}, not {wanted}", hint=hint)
 
     def _open(self) -> "Containers":
         from runner.hosts.docker.containers import Containers
