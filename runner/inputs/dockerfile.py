@@ -50,6 +50,12 @@ def context_of(tree: Base, dockerfile: str) -> tuple[list[str], list[str]]:
     return files, sorted(filter(is_copied, empty))
 
 
+def runs_after_volume(tree: Base, dockerfile: str) -> bool:
+    """The classic builder drops what such a `RUN` writes in the volume. BuildKit keeps it."""
+    file = tree.get(dockerfile)
+    return bool(file and re.search(rb"(?im)^[ \t]*VOLUME\s(?:.*\n(?![ \t]*FROM\s))+?[ \t]*RUN\s", file.data))
+
+
 def write_archive(tree: Base, files: list[str], folders: list[str], destination: IO[bytes]) -> None:
     now = int(time.time())  # the engine's cache ignores it, and a zip file cannot hold a date before 1980
     with tarfile.open(fileobj=destination, mode="w") as archive:

@@ -5,7 +5,7 @@ import pytest
 from runner import Rehearsal
 from runner.common.documents import Document
 from runner.common.errors import InputError
-from runner.inputs.dockerfile import context_of
+from runner.inputs.dockerfile import context_of, runs_after_volume
 from runner.inputs.request import Request
 from runner.run.options import Options
 from runner.run.plan import Plan
@@ -57,10 +57,18 @@ def test_it_is_built_once_from_the_base_and_reaches_only_what_set_up_may(docker,
     assert docker.attempt("image", "inspect", image).returncode == 1
 
 
-def test_a_build_that_fails_is_a_failed_set_up(docker, tmp_path):
-    repo = repository(tmp_path, f"FROM {DEBIAN}\nCOPY a/private.txt /\n")
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("COPY a/private.txt /", "could not be built: COPY failed"),
+        ("RUN exit 137", "`limits.memory`"),
+        ("VOLUME /a\nRUN false", "a RUN after a VOLUME"),
+    ],
+)
+def test_a_build_that_fails_is_a_failed_set_up(docker, tmp_path, line, said):
+    repo = repository(tmp_path, f"FROM {DEBIAN}\n{line}\n")
     done = rehearse("run", "--out", tmp_path / "o", cwd=repo)
-    assert (done.returncode, "could not be built: COPY failed" in done.stdout + done.stderr) == (1, True)
+    assert (done.returncode, said in done.stdout + done.stderr) == (1, True)
     assert (load(tmp_path / "o")["residue"]["status"], docker.docker("ps", "--all", "--quiet")) == ("clean", "")
 
 
@@ -140,6 +148,14 @@ def test_the_engine_fetches_no_url(tmp_path, line):
 def test_what_the_classic_builder_would_pass_over_is_refused(tmp_path, lines):
     with pytest.raises(InputError, match="needs BuildKit"):
         context_of(planned(repository(tmp_path, f"FROM x\n{lines}")).base, "ci/Dockerfile")
+
+
+@pytest.mark.parametrize(
+    ("lines", "found"),
+    [("volume /a\nENV A=1\n RUN a", True), ("RUN a\nVOLUME /a", False), ("VOLUME /a\nFROM y\nRUN a", False)],
+)
+def test_a_run_whose_files_a_volume_would_drop_is_noticed(tmp_path, lines, found):
+    assert runs_after_volume(planned(repository(tmp_path, f"FROM x\n{lines}")).base, "ci/Dockerfile") == found
 
 
 def test_whose_image_is_used(tmp_path):
