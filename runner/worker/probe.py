@@ -19,6 +19,8 @@ from runner.worker.frames import Header
 _KERNELS = ("proc", "sysfs", "cgroup", "cgroup2", "devpts", "mqueue", "selinuxfs", "fuse.lxcfs")  # file systems
 _PLAIN_DEVICES = (1, 5)  # the major numbers of null, zero, full and random, and of tty
 _IMAGE_VOLUME = r"/containers/[0-9a-f]{64}/volumes/[0-9a-f]{64}$"  # containerd's copy of an image's own VOLUME
+_A_SETTING = "/proc/sys/kernel/hostname"
+_DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty")]  # the machine's own nodes
 _SIOCGIFFLAGS, _IFF_UP = 0x8913, 1
 
 
@@ -56,8 +58,8 @@ def _writable(asked: dict[str, str]) -> list[str]:
 
 def _open_to_root() -> list[str]:
     """What the machine's root needs no capability to change. bubblewrap cannot show a device read-only."""
-    setting, device = "/proc/sys/kernel/hostname", "/dev/null"
-    errors = {setting: _error(_write, setting), device: _error(os.chmod, device, os.stat(device).st_mode)}
+    errors = {_A_SETTING: _error(_write, _A_SETTING)}
+    errors.update({device: _error(os.chmod, device, os.stat(device).st_mode) for device in _DEVICES})
     return [path for path, error in errors.items() if not error]
 
 

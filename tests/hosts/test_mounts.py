@@ -53,7 +53,7 @@ def test_commands_that_stay_root_are_refused_for_what_they_can_change(project, t
     real = shutil.which("bwrap")
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     bubblewrap("")
-    with pytest.raises(ProtectionError, match=r"change \['/dev/null'\]"), Rehearsal(project, host="local"):
+    with pytest.raises(ProtectionError, match=r"change .'/dev/.*/dev/tty"), Rehearsal(project, host="local"):
         pass
     with Rehearsal(project, host="local", waive=["filesystem"]) as r:
         assert r.bash("id -u; test -w /proc/sys/kernel/hostname && echo writable").stdout == "0\n"
