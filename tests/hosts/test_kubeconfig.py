@@ -155,6 +155,29 @@ def test_a_servers_address_in_capitals_and_with_a_query(configure, server):
     assert cluster.find("kubernetes://", None).server == f"https://{server.authority}/k8s"
 
 
+@pytest.mark.parametrize("login", ["hunter2#x", "hunter2?x", "me:2222#x"])
+def test_part_of_a_login_is_not_taken_for_the_server(configure, server, login):
+    configure({}, server=f"https://{login}@{server.authority}")
+    with pytest.raises(InputError, match="not a kubeconfig that leads to a server"):
+        cluster.find("kubernetes://", None)
+
+
+def test_a_password_that_yaml_takes_for_an_alias_is_not_quoted(configure, tmp_path):
+    configure({"password": "HERE"})
+    file = tmp_path / "kube/config"
+    file.write_text(file.read_text().replace("HERE", "*hunter2"))
+    with pytest.raises(InputError, match="invalid YAML") as refused:
+        cluster.find("kubernetes://", None)
+    assert "hunter2" not in str(refused.value)
+
+
+def test_a_tag_of_no_known_kind_is_passed_over(configure, server, tmp_path):
+    configure({"token": "HERE"})
+    file = tmp_path / "kube/config"
+    file.write_text(file.read_text().replace("HERE", "!unsafe t"))
+    assert same_as_kubectl(server) == ["Bearer t"]
+
+
 def test_a_tilde_in_the_variable_is_not_the_home(configure, server, tmp_path, monkeypatch):
     configure({"token": "at home"})
     (tmp_path / "kube").rename(tmp_path / ".kube")

@@ -62,6 +62,8 @@ def is_true(value: object) -> bool:
 def public(server: str) -> str:
     """Without any login or query. kubectl takes an address with no scheme as plain HTTP."""
     url = urlsplit(server if "://" in server else f"http://{server}")
+    if "@" in url.query + url.fragment:
+        raise ValueError("what reads as the host may be the start of a login")
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}".rstrip("/")
 
 
@@ -107,8 +109,8 @@ def parsed(document: Document) -> Iterator[Any]:
     composer = yaml.composer.Composer
     composing = {"anchors": {}, "check_node": composer.check_node, "get_node": composer.get_node}
     loader: Any = type("Loader", (getattr(yaml, "CSafeLoader", yaml.SafeLoader), composer), composing)
-    for kind in ("timestamp", "value"):  # the second is a lone =
-        loader.add_constructor(f"tag:yaml.org,2002:{kind}", loader.construct_scalar)
+    for tag in ("tag:yaml.org,2002:timestamp", "tag:yaml.org,2002:value", None):  # a date, a lone =, an unknown tag
+        loader.add_constructor(tag, loader.construct_scalar)
     loader.add_constructor(
         "tag:yaml.org,2002:int", lambda self, node: node.value if ":" in node.value else self.construct_yaml_int(node)
     )
@@ -116,7 +118,7 @@ def parsed(document: Document) -> Iterator[Any]:
         yield from yaml.load_all(document.text, loader)
     except (yaml.YAMLError, ValueError, LookupError, RecursionError) as error:  # their own words may quote a secret
         mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "it cannot be read")
-        line = mark and mark.line + 1
+        line, problem = mark and mark.line + 1, re.sub("(?<=alias) .*", "", str(problem))
         raise InputError(f"invalid YAML: {problem}", source=document.name, line=line, hint=_VIEW) from None
 
 
