@@ -80,7 +80,7 @@ class Containers:
 
     def remove(self, label: Label) -> bool:
         engine, wanted = self.engine, f"{LABEL}={label.text}"
-        with engine.errors(f"remove {label.name}"), contextlib.suppress(APIError):  # of a listing, as the survey's is
+        with engine.errors(f"remove {label.name}"), contextlib.suppress(APIError):  # a survey reports a failed list
             ids = [container["Id"] for container in self._containers(wanted)]
             if [each for each in ids if self._stays(each, engine.discard)]:
                 return False

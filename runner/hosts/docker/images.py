@@ -121,8 +121,8 @@ def build(engine: Engine, build: Build, host: Spec, proxy: Mapping[str, str], on
     built(engine, build.key)
     name, limits = _built_name(engine, build.key), host.limits
     arguments = {key: value for key, value in proxy.items() if key.lower().endswith("_proxy")}
-    arguments.update(_platform_arguments(engine, build))
     with engine.errors(f"build {build.dockerfile}"):
+        arguments.update(_platform_arguments(engine, build))
         try:
             events = engine.build(
                 fileobj=build.context,
