@@ -1,4 +1,4 @@
-# The tests run under bubblewrap, so this needs a runner that lets a job make user namespaces, as a privileged one does.
+# The tests run under bubblewrap, started by root, so this needs a privileged runner.
 # Protect this file: a merge request can edit its own pipeline.
 rehearse-gate:
   stage: << stage | tojson >>
