@@ -137,7 +137,8 @@ def test_history_lasts_is_redacted_and_keeps_a_block_whole(sit, home):
     assert history.stat().st_mode & 0o777 == 0o600
     history.write_bytes(b"\xff damaged\n7\n" * 1500 + history.read_bytes())
     second = sit()
-    second.type("\x10\n")
+    second.type("\x10\n", "n2")  # libedit prints the prompt again as it recalls a line
+    second.expect(PROMPT)
     assert steps(second.out) == [(block, "ok")]
     assert len(history.read_bytes().splitlines()) == 1001
     second.finish()
