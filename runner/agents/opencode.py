@@ -54,7 +54,8 @@ class OpenCode(Agent):
             case "tool_use" if part["tool"] != _HARMLESS and part["state"]["status"] == "completed":
                 output.escaped(f"it used its own {part['tool']}")
             case "step_finish":
-                totals, tokens, output.failed = output.totals, part["tokens"], False
+                output.failed = False  # it has got over any earlier error
+                totals, tokens = output.totals, part["tokens"]
                 totals["dollars"] += part["cost"]
                 totals["in"] += tokens["input"] + sum(tokens["cache"].values())
                 totals["out"] += tokens["output"] + tokens["reasoning"]

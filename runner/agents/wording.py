@@ -71,7 +71,7 @@ def answer(result: Result) -> str:
     if result.status == "denied":
         return f"Denied: {result.stderr}"
     output = _joined(result.stdout, result.stderr)
-    head, tail = _half(output), _half(output[::-1])[::-1]
+    head, tail = _half(output), _half(output[-_LONGEST_ANSWER:][::-1])[::-1]
     if (over := len(output) - len(head) - len(tail)) > 0:
         output = f"{head}\n[{over} characters are left out here; ask for less at a time]\n{tail}"
     notes = "\n".join(f"[{note}]" for note in _notes(result))

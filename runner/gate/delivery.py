@@ -42,8 +42,9 @@ class Delivery:
             before = given[0] if given else file_of(directory, change.before)
             self.files[change.path] = before, file_of(directory, change.after)
         if stored.claims.git_sha:
+            source = GitSource(root, self.pin)
             sides = ({path: pair[side] for path, pair in self.files.items()} for side in (0, 1))
-            old, new = (as_stored(GitSource(root, self.pin), side, here=True) for side in sides)
+            old, new = (as_stored(source, side, here=True) for side in sides)
             self.files = {path: (old.get(path, was), new.get(path, now)) for path, (was, now) in self.files.items()}
         changes = [replace(each, after=version_of(self.files[each.path][1])) for each in made.changes]
         # What was signed knows nothing of this clone's settings, by which git may store a file otherwise.

@@ -37,9 +37,9 @@ class Host:
         facts = _checked(self.link, hello.get("facts"), dict)
         lacking = {**protections.missing(facts), **connection.lacking}
         protections.require(lacking, spec.waived | connection.declared, connection.remedies)
-        if stray := facts.get("stray"):
+        if found := facts.get("foreign_file"):
             hint = "Use an image that keeps no files in the workspace, and has no VOLUME there."
-            raise HostError(f"the host's workspace did not start empty: it holds {str(stray)[:300]}", hint=hint)
+            raise HostError(f"the host's workspace did not start empty: it holds {str(found)[:300]}", hint=hint)
         self.places = _texts(hello.get("places"), self.link)
         if not {"workspace", "home", "tmp"} <= self.places.keys():
             self.link.invalid("it has no workspace")

@@ -20,9 +20,11 @@ class Attributes(NamedTuple):
     filter: str
 
 
-def attributes_of(source: GitSource, paths: Collection[str], changed: Changed) -> dict[str, Attributes]:
-    """As they are in the commit with `changed` on top, whatever the working tree and the user's settings say."""
-    return _ask(_rules(source, source.files(attribute_files(paths)), changed), paths)
+def attributes_of(
+    source: GitSource, paths: Collection[str], changed: Changed, *, here: bool = False
+) -> dict[str, Attributes]:
+    """As they are in the commit with `changed` on top. Only with `here` do the clone's and the user's own count."""
+    return _ask(_rules(source, source.files(attribute_files(paths)), changed), paths, source if here else None)
 
 
 def checked_out(source: GitSource, files: Changed) -> dict[str, File]:
@@ -46,7 +48,7 @@ def as_stored(source: GitSource, files: Changed, *, here: bool = False) -> dict[
     if not crlf:
         return {}
     otherwise = "auto" if here and is_on(settings_of(source.directory).get("core.autocrlf")) else "unset"
-    asked = _ask(_rules(source, source.files(attribute_files(crlf)), files), crlf, source if here else None)
+    asked = attributes_of(source, crlf, files, here=here)
     texts = {path: said.text or otherwise for path, said in asked.items()}
     guessed = {path for path, text in texts.items() if text == "auto" and not _is_binary(crlf[path].data)}
     # Git leaves alone what was committed as text with CRLF.

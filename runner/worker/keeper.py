@@ -23,7 +23,6 @@ from runner.worker.toolchain import Toolchain
 
 _START_WITHIN = 60
 _PROTECTIONS = {"filesystem", "network", "processes"}
-_PR_CAP_AMBIENT, _CLEAR_ALL = 47, 4
 _NO_SIZE = ("Unknown option --size", "The --size option is not permitted in setuid mode")
 
 
@@ -32,7 +31,7 @@ def main(config: Header, sources: dict[str, str | bytes]) -> None:
         sys.exit(f"a rehearsal host must run Linux, not {sys.platform}")
     syscalls.prctl(syscalls.PR_SET_CHILD_SUBREAPER, 1)
     with contextlib.suppress(OSError):  # systemd gives some sessions a capability, with which bubblewrap will not start
-        syscalls.prctl(_PR_CAP_AMBIENT, _CLEAR_ALL)
+        syscalls.prctl(syscalls.PR_CAP_AMBIENT, syscalls.PR_CAP_AMBIENT_CLEAR_ALL)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, _leave)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a login shell may ignore it, and then exit statuses are lost

@@ -51,7 +51,7 @@ def main(config: Header, sources: dict[str, str | bytes]) -> None:
         os.dup2(os.open(os.devnull, os.O_RDWR), fd)
     try:
         link.write(config["marker"].encode(), masked=False)
-        probed = {**probe.probe(config), "stray": worker.stray}
+        probed = {**probe.probe(config), "foreign_file": worker.foreign_file}
         manifest = facts.describe(worker.env["PATH"])
         link.write(pack({"facts": probed, "manifest": manifest, "places": places, **config.get("report", {})}))
         worker.serve()
@@ -115,7 +115,7 @@ class Worker(Machine):
         self._shell = facts.which("bash", self.env["PATH"]) or facts.which("bash", _DEFAULT_PATH) or "/bin/sh"
         self._commands = Commands(link, self._shell, places["tmp"])
         self._workspace = Workspace(places["workspace"], keeping)
-        self.stray = self._workspace.stray
+        self.foreign_file = self._workspace.foreign_file
         self._disk = None
         if config.get("disk"):
             self._disk = disk.Watch([places[name] for name in config["on_disk"]], config["disk"])
@@ -152,7 +152,7 @@ class Worker(Machine):
             sys.exit(f"the image's {self._shell} cannot be run by {user}: {error.strerror}{guess}")
 
     def serve(self) -> None:
-        while self.stray:  # the workspace may be somebody's own folder. The controller will hang up
+        while self.foreign_file:  # the workspace may be somebody's own folder. The controller will hang up
             self._link.next_request()
         self._workspace.borrow()
         while True:

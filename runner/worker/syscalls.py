@@ -12,6 +12,7 @@ import sys
 PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
 PR_GET_NO_NEW_PRIVS = 39
+PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL = 47, 4
 
 MACHINE = os.uname().machine if sys.maxsize > 1 << 32 else ""  # a 32-bit Python's calls have other numbers
 

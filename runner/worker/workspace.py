@@ -27,11 +27,9 @@ class Workspace(Files):
     def __init__(self, root: str, keeping: Keeping) -> None:
         self.root, self._keeping = root, keeping
         self.enter()
-        self.stray = next(_entries_but_folders(), None)  # a runtime's or an image's; a proof could pass on it
-        self._for_mounts: set[str] = set()  # the folders that a runtime made
-        next(tree.walk("", self._for_mounts.add), None)
+        self._for_mounts, self.foreign_file = _already_there()
         self._known: dict[str, Signature] = {}
-        self._directories = set(self._for_mounts)
+        self._directories = {"", *self._for_mounts}
         self._held = b""
         self._kept_packs: set[str] = set()
         self._notes: dict[str, str] = {}  # for the keeper: each path that is written or removed
@@ -90,7 +88,7 @@ class Workspace(Files):
                 self._make_parents(path.rpartition("/")[0])
                 status = tree.write(path, mode, data, offset > 0, self.loaded)
             except (FileExistsError, PermissionError):
-                for folder in sorted(self._for_mounts - {""}, reverse=True):
+                for folder in sorted(self._for_mounts, reverse=True):
                     if f"{path}/".startswith(f"{folder}/"):
                         raise OSError(errno.EBUSY, f"the folder {folder}, made for a mount, keeps out {path}") from None
                 raise
@@ -173,10 +171,17 @@ class Workspace(Files):
         return bytes(found), None
 
 
-def _entries_but_folders() -> Iterator[str]:
+def _already_there() -> tuple[set[str], str | None]:
+    """The folders that a runtime made for its mounts, and the first entry that is no folder: a proof could use that."""
+    made: set[str] = set()
     for at, folders, files in os.walk("."):
-        paths = (f"{at}/{name}"[2:] for name in (*files, *folders))
-        yield from (path for path in paths if not stat.S_ISDIR(os.lstat(path).st_mode))
+        for name in (*files, *folders):
+            path = os.path.normpath(f"{at}/{name}")
+            if not stat.S_ISDIR(os.lstat(path).st_mode):
+                return made, path
+            if ".git" not in path.split("/"):  # changes in git's own folders are not tracked
+                made.add(path)
+    return made, None
 
 
 class _TimeIsUp(Exception):

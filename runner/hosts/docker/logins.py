@@ -55,7 +55,7 @@ def _login(host: str) -> dict[str, str] | None:
     if login := _written(_given(), host):
         return login
     settings = endpoint.settings()
-    helper = (settings.get("credHelpers") or {}).get(_key(host), _store())
+    helper = (settings.get("credHelpers") or {}).get(_key(host), _store(settings))
     if not helper:
         return _written(settings, host)
     found = _ask(helper, "get", _key(host))
@@ -89,9 +89,8 @@ def _given() -> dict[str, Any]:
         return {}
 
 
-def _store() -> str | None:
+def _store(settings: dict[str, Any]) -> str | None:
     """Where the settings say nothing of logins, the system's own helper is used if it is installed."""
-    settings = endpoint.settings()
     if any(map(settings.get, ("credsStore", "credHelpers", "auths"))):
         return settings.get("credsStore")
     usual = "osxkeychain" if sys.platform == "darwin" else "pass" if shutil.which("pass") else "secretservice"
@@ -99,7 +98,8 @@ def _store() -> str | None:
 
 
 def _in_the_store() -> dict[str, Any]:
-    return {"auths": _ask(helper, "list")} if (helper := _store()) else {}
+    helper = _store(endpoint.settings())
+    return {"auths": _ask(helper, "list")} if helper else {}
 
 
 def _ask(helper: str, verb: str, text: str = "") -> dict[str, Any]:

@@ -14,8 +14,10 @@ from runner.worker.label import Label
 
 Pod = dict[str, Any]
 
-_PULL_FAULTS = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError")
-_PULL_REFUSALS = ("RegistryUnavailable", "SignatureValidationFailed")  # a runtime's own reasons
+_PULL_FAULTS = (
+    *("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError"),
+    *("RegistryUnavailable", "SignatureValidationFailed"),  # a runtime's own reasons
+)
 _HARMLESS_VOLUMES = {"emptyDir", "configMap", "downwardAPI"}
 _CRI_O_FILES = ("/run/.containerenv", "/etc/passwd", "/etc/group")
 _PULL_THROTTLES = ("qps exceeded", "toomanyrequests", "too many requests")
@@ -133,7 +135,7 @@ def obstacle(pod: Pod, earlier: str = "") -> tuple[str, bool]:
         return f"the pod cannot be scheduled: {_said(scheduled)}", False
     for name in (PREPARE, WORKER):
         waiting = state(pod, name, "waiting")
-        if waiting.get("reason") in _PULL_FAULTS + _PULL_REFUSALS:
+        if waiting.get("reason") in _PULL_FAULTS:
             subject = f"cannot pull {container(pod, name).get('image')}: "
             # Before Kubernetes 1.32, a back-off does not repeat its cause.
             goes_on = waiting["reason"] == "ImagePullBackOff" and earlier.startswith(subject)
